@@ -1,0 +1,57 @@
+"""Backends turn the samples of one batch into tensors. Order is not their business."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
+from typing import Protocol
+
+import torch
+
+from ..batch import Batch, Transform
+from ..errors import ShardlineError
+from ..format.fields import Field
+from ..store import Lease
+from .fusion import plan_images
+from .native import NativeBackend
+
+BACKENDS = ("auto", "native", "dali")
+
+_log = logging.getLogger(__name__)
+
+
+class Backend(Protocol):
+    name: str
+    remaining: list[Transform]  # The transforms that `load` has not applied.
+
+    def load(self, lease: Lease) -> Batch:
+        """Called from several threads at once."""
+
+
+def make_backend(
+    name: str,
+    fields: Mapping[str, Field],
+    transforms: Sequence[Transform],
+    device: torch.device,
+    workers: int,
+) -> Backend:
+    if name not in BACKENDS:
+        raise ShardlineError(f"Unknown backend {name!r}. Choose from {', '.join(BACKENDS)}.")
+    plans, remaining = plan_images(fields, transforms)
+    if name == "auto":
+        has_work = any(plan.fit or plan.field.encoding != "raw" for plan in plans.values())
+        name = "dali" if device.type == "cuda" and has_work and _has_dali() else "native"
+        _log.info("Loading with the %s backend.", name)
+    if name == "native":
+        return NativeBackend(plans, remaining, device, workers)
+    if not _has_dali():
+        raise ShardlineError(
+            "The dali backend needs NVIDIA DALI, which runs on Linux. In Shardline's folder, run "
+            'pip install ".[dali]" (or ".[dali-cuda13]" for CUDA 13).'
+        )
+    from .dali import DaliBackend
+
+    return DaliBackend(plans, remaining, device, workers)
+
+
+def _has_dali() -> bool:
+    return find_spec("nvidia") is not None and find_spec("nvidia.dali") is not None

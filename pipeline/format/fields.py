@@ -1,0 +1,113 @@
+"""What a dataset's samples hold."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from ..errors import ShardlineError
+
+TYPES = ("array", "image", "text", "bytes", "number")
+ENCODINGS = ("raw", "source", "jpeg", "png")
+RESERVED_NAMES = ("index", "seed", "mask")
+
+Shape = tuple[int | None, ...]
+
+
+@dataclass(frozen=True)
+class Field:
+    """One named value of every sample. `Writer` infers whatever is left as None.
+
+    Args:
+        type: "array", "image" (uint8 H×W×3), "text", "bytes" or "number".
+        dtype: The NumPy type of an array or number.
+        shape: The shape of an array or image, with None for each axis that varies.
+        encoding: How an image is stored: "raw", "png", "jpeg", or "source" for its file's bytes.
+    """
+
+    type: str
+    _: KW_ONLY
+    dtype: str | None = None
+    shape: Shape | None = None
+    encoding: str = "raw"
+
+    def __post_init__(self) -> None:
+        if self.type not in TYPES:
+            raise ShardlineError(f"Unknown field type {self.type!r}. Choose from {TYPES}.")
+        if self.encoding not in ENCODINGS:
+            raise ShardlineError(f"Unknown encoding {self.encoding!r}. Choose from {ENCODINGS}.")
+        if self.encoding != "raw" and self.type != "image":
+            raise ShardlineError(f'Only a Field("image") can have the encoding {self.encoding!r}.')
+        if self.dtype is not None:
+            object.__setattr__(self, "dtype", _checked_dtype(self.dtype))
+        if self.shape is not None:
+            shape = tuple(None if axis is None else int(axis) for axis in self.shape)
+            if not self.is_array or not shape or any(axis and axis < 0 for axis in shape):
+                raise ShardlineError(f"A field of type {self.type} cannot have the shape {shape}.")
+            object.__setattr__(self, "shape", shape)
+        if self.type == "image":
+            if self.dtype not in (None, "uint8") or (self.shape and self.shape[2:] != (3,)):
+                raise ShardlineError('An image is uint8 H×W×3. Use Field("array") for the rest.')
+            object.__setattr__(self, "dtype", "uint8")
+
+    @property
+    def is_array(self) -> bool:
+        return self.type in ("array", "image")
+
+    @property
+    def fixed_shape(self) -> tuple[int, ...] | None:
+        """The shape that all samples share, if they do."""
+        if self.shape is None or None in self.shape:
+            return None
+        return tuple(axis or 0 for axis in self.shape)
+
+
+def field_to_json(field: Field) -> dict[str, Any]:
+    entry: dict[str, Any] = {"type": field.type}
+    if field.dtype:
+        entry["dtype"] = field.dtype
+    if field.shape:
+        entry |= {"shape": list(field.shape), "encoding": field.encoding}
+    return entry
+
+
+def field_from_json(entry: dict[str, Any]) -> Field:
+    return Field(
+        entry["type"],
+        dtype=entry.get("dtype"),
+        shape=entry.get("shape"),
+        encoding=entry.get("encoding", "raw"),
+    )
+
+
+def check_names(names: Iterable[object]) -> None:
+    for name in names:
+        if not isinstance(name, str) or not name:
+            raise ShardlineError(f"{name!r} cannot name a field: names are non-empty text.")
+        if name in RESERVED_NAMES or name.startswith("_"):
+            raise ShardlineError(
+                f"The name {name!r} is reserved, as are {', '.join(RESERVED_NAMES)} and all names "
+                "that start with an underscore. Choose another."
+            )
+
+
+def member_names(names: Iterable[str]) -> dict[str, str]:
+    """Short lower-case ASCII names for tar members, which every WebDataset reader keeps as is."""
+    return {
+        name: name if re.fullmatch(r"[a-z0-9_]{1,40}", name) else f"field-{number}"
+        for number, name in enumerate(names)
+    }
+
+
+def _checked_dtype(dtype: Any) -> str:
+    try:
+        parsed = np.dtype(dtype)
+    except TypeError as error:
+        raise ShardlineError(f"{dtype!r} is not a NumPy type.") from error
+    if parsed.kind not in "biuf" or parsed.itemsize > 8:
+        raise ShardlineError(
+            f"The type {parsed} cannot be stored. Arrays hold booleans, integers or floats."
+        )
+    return parsed.name

@@ -1,0 +1,112 @@
+"""A shard's index: one Arrow record batch, with a row per sample."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from ..errors import ShardlineError, check_version
+from .cells import Cell
+from .fields import Field
+
+VERSION = 1
+SOURCE = "_source"
+
+Range = tuple[int, int, int]  # Offset, size, checksum.
+
+
+def parts_column(name: str) -> str:
+    return f"_parts.{name}"
+
+
+def shape_column(name: str) -> str:
+    return f"_shape.{name}"
+
+
+def codec_column(name: str) -> str:
+    return f"_codec.{name}"
+
+
+def checksum(content: bytes | memoryview) -> int:
+    return xxhash.xxh3_64_intdigest(content)
+
+
+def scalar_type(field: Field) -> pa.DataType:
+    if field.type == "text":
+        return pa.large_string()
+    # Few SQL engines know float16, and float32 holds it exactly.
+    return pa.from_numpy_dtype("float32" if field.dtype == "float16" else field.dtype)
+
+
+def shape_array(shapes: Sequence[tuple[int, ...]]) -> pa.Array:
+    return pa.FixedSizeListArray.from_arrays(np.array(shapes, np.int64).ravel(), len(shapes[0]))
+
+
+def map_file(path: Path) -> pa.Buffer:
+    """Map a whole file. The buffer keeps the mapping alive and holds no file descriptor."""
+    with pa.memory_map(str(path)) as file:
+        return file.read_buffer()
+
+
+class IndexBuilder:
+    def __init__(self, fields: Mapping[str, Field], columns: Mapping[str, Field]) -> None:
+        self._fields = fields
+        self._scalars = {SOURCE: Field("text"), **columns} | {
+            name: field for name, field in fields.items() if field.type in ("text", "number")
+        }
+        self._values: dict[str, list[object]] = {name: [] for name in self._scalars}
+        self._shapes: dict[str, list[tuple[int, ...]]] = {
+            name: [] for name, field in fields.items() if field.is_array
+        }
+        self._codecs: dict[str, list[int]] = {
+            name: [] for name, field in fields.items() if field.encoding != "raw"
+        }
+
+    def add(self, source: str, cells: Mapping[str, Cell], columns: Mapping[str, object]) -> None:
+        given = {SOURCE: source, **columns}
+        for name, values in self._values.items():
+            values.append(cells[name].scalar if name in cells else given.get(name))
+        for name, shapes in self._shapes.items():
+            shapes.append(cells[name].shape)
+        for name, codecs in self._codecs.items():
+            codecs.append(cells[name].codec)
+
+    def write(self, path: Path, ranges: Mapping[str, Sequence[Range]]) -> None:
+        columns = {
+            name: pa.array(self._values[name], scalar_type(field))
+            for name, field in self._scalars.items()
+        }
+        for name in self._fields:
+            columns[parts_column(name)] = _parts_array(ranges[name], self._shapes.get(name))
+        for name, shapes in self._shapes.items():
+            columns[shape_column(name)] = shape_array(shapes)
+        for name, codecs in self._codecs.items():
+            columns[codec_column(name)] = pa.array(codecs, pa.uint8())
+        batch = pa.record_batch(columns, metadata={"version": str(VERSION)})
+        with path.open("wb") as file, pa.ipc.new_file(file, batch.schema) as writer:
+            writer.write_batch(batch)
+
+
+def read_index(path: Path, samples: int) -> pa.RecordBatch:
+    """Map an index, after checking that no column points outside it."""
+    try:
+        batch = pa.ipc.open_file(map_file(path)).get_batch(0)
+        batch.validate(full=True)
+        version = int(batch.schema.metadata[b"version"])
+    except (pa.ArrowException, OSError, ValueError, TypeError, KeyError) as error:
+        raise ShardlineError(f"{path} is damaged: {error}") from error
+    check_version(version, VERSION, path)
+    if batch.num_rows != samples:
+        raise ShardlineError(f"{path} has {batch.num_rows} rows, and the manifest says {samples}.")
+    return batch
+
+
+def _parts_array(ranges: Sequence[Range], shapes: Sequence[tuple[int, ...]] | None) -> pa.Array:
+    offsets, sizes, checksums = np.array(ranges, np.uint64).T.copy()
+    rows = np.array([shape[0] for shape in shapes] if shapes else [1] * len(ranges), np.uint64)
+    parts = pa.StructArray.from_arrays(
+        [offsets, sizes, rows, checksums], ["offset", "size", "rows", "checksum"]
+    )
+    return pa.ListArray.from_arrays(np.arange(len(ranges) + 1, dtype=np.int32), parts)

@@ -1,0 +1,89 @@
+"""Write a run of samples as shards."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from ..files import hash_file, sync_file
+from .arrow import ArrowContainer
+from .cells import Cell
+from .fields import Field
+from .index import IndexBuilder
+from .manifest import Shard, StoredFile
+from .tar import TarContainer
+
+CONTAINERS: dict[str, type[TarContainer] | type[ArrowContainer]] = {
+    "webdataset": TarContainer,
+    "arrow": ArrowContainer,
+}
+
+_ROLES = {".tar": "data", ".arrow": "data", ".idx": "dali_index", ".meta": "index"}
+_MAX_SAMPLES = 1_000_000  # A shard's index is built in memory.
+
+
+class ShardSeries:
+    """Writes `<prefix>-0.tar`, `<prefix>-1.tar` and so on, each of at most `size_limit` bytes.
+
+    A sample never spans shards, so an oversized one gets a shard of its own.
+    """
+
+    def __init__(
+        self,
+        prefix: Path,
+        container: str,
+        fields: Mapping[str, Field],
+        columns: Mapping[str, Field],
+        size_limit: int,
+    ) -> None:
+        self._prefix = prefix
+        self._container = CONTAINERS[container]
+        self._fields = fields
+        self._columns = columns
+        self._size_limit = size_limit
+        self._finished: list[Shard] = []
+        self._open: tuple[TarContainer | ArrowContainer, IndexBuilder] | None = None
+        self._samples = self._size = 0
+
+    def add(
+        self, key: int, source: str, cells: Mapping[str, Cell], columns: Mapping[str, object]
+    ) -> None:
+        size = sum(map(self._container.stored_size, cells.values()))
+        if self._size + size > self._size_limit or self._samples == _MAX_SAMPLES:
+            self._finish_shard()
+        if self._open is None:
+            self._open = (
+                self._container(self._stem(), self._fields),
+                IndexBuilder(self._fields, self._columns),
+            )
+        data, index = self._open
+        data.add(key, cells)
+        index.add(source, cells, columns)
+        self._samples += 1
+        self._size += size
+
+    def finish(self) -> list[Shard]:
+        self._finish_shard()
+        return self._finished
+
+    def abandon(self) -> None:
+        if self._open is not None:
+            with suppress(OSError):  # Closing flushes, which fails again on a full disk.
+                self._open[0].close()
+
+    def _stem(self) -> Path:
+        return self._prefix.with_name(f"{self._prefix.name}-{len(self._finished)}")
+
+    def _finish_shard(self) -> None:
+        if self._open is None:
+            return
+        data, index = self._open
+        stem = self._stem()
+        index.write(stem.with_suffix(".meta"), data.finish())
+        files = {}
+        for suffix in [*data.suffixes, ".meta"]:
+            path = stem.with_suffix(suffix)
+            sync_file(path)
+            files[_ROLES[suffix]] = StoredFile(path.name, path.stat().st_size, hash_file(path))
+        self._finished.append(Shard(self._samples, files))
+        self._open = None
+        self._samples = self._size = 0

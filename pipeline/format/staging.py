@@ -1,0 +1,93 @@
+"""The hidden folder where a dataset is built, and the step that publishes it."""
+
+import shutil
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from ..errors import ShardlineError
+from ..files import sync_folder, write_json, read_json
+from .manifest import MANIFEST_NAME, REJECTS_NAME, Manifest
+
+_STAGING_NAME = ".packing"
+
+
+class Staging:
+    """Holds the lock on an output folder until `publish`, `discard` or `release`.
+
+    What an interrupted attempt left in `folder` is kept if it had the same `plan`.
+    """
+
+    def __init__(self, out: Path, plan: str | None = None) -> None:
+        self.out = out
+        self.folder = out / _STAGING_NAME
+        self._made_out = not out.exists()
+        if not self.folder.is_dir():
+            self._refuse_to_overwrite(self._unpublished_files())
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._lock = FileLock(self.folder / "lock", thread_local=False)
+        try:
+            self._lock.acquire(timeout=0)
+        except Timeout:
+            raise ShardlineError(f"Another process is writing to {out}.") from None
+        self._refuse_to_overwrite([])
+        plan_path = self.folder / "plan.json"
+        if plan is None or not plan_path.exists() or read_json(plan_path).get("plan") != plan:
+            self._delete_work()
+            write_json(plan_path, {"plan": plan})
+
+    def publish(self, manifest: Manifest) -> Manifest:
+        """Give the shards their final names, then commit. Safe to repeat after a crash."""
+        shards = []
+        for number, shard in enumerate(manifest.shards):
+            files = {}
+            for role, file in shard.files.items():
+                files[role] = replace(file, name=f"shard-{number:06d}{Path(file.name).suffix}")
+                self._move_out(file.name, files[role].name)
+                files[role].checked_path(self.out)
+            shards.append(replace(shard, files=files))
+        self._move_out(REJECTS_NAME, REJECTS_NAME)
+        sync_folder(self.out)
+        manifest = replace(manifest, shards=shards)
+        manifest.write(self.out)
+        self.release()
+        remove_staging(self.out)
+        return manifest
+
+    def discard(self) -> None:
+        if not (self.out / MANIFEST_NAME).exists():
+            self._delete_work()
+        self.release()
+        remove_staging(self.out)
+        if self._made_out:
+            with suppress(OSError):
+                self.out.rmdir()
+
+    def release(self) -> None:
+        self._lock.release()
+
+    def _move_out(self, staged_name: str, name: str) -> None:
+        if (self.folder / staged_name).exists():
+            (self.folder / staged_name).replace(self.out / name)
+
+    def _unpublished_files(self) -> list[Path]:
+        return [*self.out.glob("shard-" + "[0-9]" * 6 + ".*"), *self.out.glob(REJECTS_NAME)]
+
+    def _delete_work(self) -> None:
+        for path in [*self._unpublished_files(), *self.folder.iterdir()]:
+            if path.name != "lock":
+                path.unlink()
+
+    def _refuse_to_overwrite(self, others: list[Path]) -> None:
+        for path in [self.out / MANIFEST_NAME, *others]:
+            if path.exists():
+                what = "a dataset" if path.name == MANIFEST_NAME else path.name
+                raise ShardlineError(
+                    f"{self.out} already holds {what}. Choose another folder, or delete this one."
+                )
+
+
+def remove_staging(out: Path) -> None:
+    shutil.rmtree(out / _STAGING_NAME, ignore_errors=True)

@@ -1,0 +1,81 @@
+"""The WebDataset container: an uncompressed USTAR file, with DALI's index beside it."""
+
+import io
+from collections.abc import Mapping
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from .cells import Cell
+from .fields import Field, member_names
+from .index import Range, checksum
+
+_BLOCK = 512
+# A header is: name, mode and owner, size, time, checksum, then type and magic. Only name, size and
+# checksum vary, and building them here is several times faster than `tarfile.TarInfo`.
+_MODE_AND_OWNER = b"0000644\0" + b"0000000\0" * 2
+_TIME = b"00000000000\0"
+_TYPE_AND_MAGIC = (b"0" + bytes(100) + b"ustar\x0000").ljust(_BLOCK - 156, b"\0")
+_FIXED_SUM = sum(_MODE_AND_OWNER + _TIME + b" " * 8 + _TYPE_AND_MAGIC)
+
+
+class TarContainer:
+    suffixes = (".tar", ".idx")
+
+    def __init__(self, stem: Path, fields: Mapping[str, Field]) -> None:
+        self._stem = stem
+        self._fields = fields
+        self._members = member_names(fields)
+        self._file = stem.with_suffix(".tar").open("wb", buffering=1 << 20)
+        self._offset = 0
+        self._dali_lines: list[str] = []
+        self._ranges: dict[str, list[Range]] = {name: [] for name in fields}
+
+    @staticmethod
+    def stored_size(cell: Cell) -> int:
+        size = len(cell.content) + (128 if cell.extension == "npy" else 0)
+        return _BLOCK + size + -size % _BLOCK
+
+    def add(self, key: int, cells: Mapping[str, Cell]) -> None:
+        dali_entries = []
+        for name, cell in cells.items():
+            is_npy = cell.extension == "npy"
+            prefix = _npy_header(self._fields[name].dtype, cell.shape) if is_npy else b""
+            extension = f"{self._members[name]}.{cell.extension}"
+            member = f"{key:09d}.{extension}"
+            start, size = self._offset + _BLOCK, len(prefix) + len(cell.content)
+            padding = bytes(-size % _BLOCK)
+            self._file.writelines([_tar_header(member, size), prefix, cell.content, padding])
+            self._offset = start + size + len(padding)
+            dali_entries.append(f"{extension} {start} {size} {member}")
+            self._ranges[name].append(
+                (start + len(prefix), len(cell.content), checksum(cell.content))
+            )
+        self._dali_lines.append(" ".join(dali_entries))
+
+    def finish(self) -> dict[str, list[Range]]:
+        self._file.write(bytes(2 * _BLOCK))
+        self._file.close()
+        lines = [f"v1.2 {len(self._dali_lines)}", *self._dali_lines, ""]
+        self._stem.with_suffix(".idx").write_bytes("\n".join(lines).encode())
+        return self._ranges
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def _tar_header(name: str, size: int) -> bytes:
+    name_field, size_field = name.encode(), b"%011o\0" % size
+    total = b"%06o\0 " % (_FIXED_SUM + sum(name_field) + sum(size_field))
+    return b"".join(
+        [name_field.ljust(100, b"\0"), _MODE_AND_OWNER, size_field, _TIME, total, _TYPE_AND_MAGIC]
+    )
+
+
+@lru_cache(maxsize=256)
+def _npy_header(dtype: str, shape: tuple[int, ...]) -> bytes:
+    header = io.BytesIO()
+    description = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(header, description)
+    return header.getvalue()

@@ -1,0 +1,134 @@
+"""Image files to and from uint8 H×W×3 pixels."""
+
+import io
+import math
+from enum import IntEnum
+
+import numpy as np
+import simplejpeg
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from .errors import ShardlineError
+
+Pixels = NDArray[np.uint8]
+
+JPEG_QUALITY = 95
+
+# Pillow's names with the usual extensions. Formats that run other programs, such as EPS, are out.
+_FORMATS = {
+    "JPEG": "jpg",
+    "PNG": "png",
+    "BMP": "bmp",
+    "GIF": "gif",
+    "TIFF": "tiff",
+    "WEBP": "webp",
+    "PPM": "ppm",
+    "JPEG2000": "jp2",
+}
+IMAGE_SUFFIXES = frozenset(
+    f".{extension}" for extension in [*_FORMATS.values(), "jpeg", "jfif", "tif", "pgm", "pbm"]
+)
+
+
+class Codec(IntEnum):
+    """Which decoders show a stored image rightly. The numbers are stored in the index."""
+
+    VIEWER = 0  # Needs `open_image`: rotated, transparent, CMYK, 16-bit or an unusual format.
+    PLAIN_JPEG = 1
+    PLAIN_PNG = 2
+
+
+def open_image(content: bytes) -> Image.Image:
+    """The picture that a viewer shows: upright, 8-bit RGB, transparency over white."""
+    return as_viewed(_load(content))
+
+
+def as_viewed(image: Image.Image) -> Image.Image:
+    if _is_rotated(image):
+        image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey instead of scaling it.
+        deep = np.asarray(image)
+        grey = (deep.clip(0, 65535) >> 8).astype(np.uint8)
+        grey[deep == image.info.get("transparency", -1)] = 255
+        image = Image.fromarray(grey)
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def inspect_image(content: bytes) -> tuple[tuple[int, int, int], str, Codec]:
+    """Decode a file in full, and give its shape as viewed, its extension and its codec."""
+    image = _load(content)
+    width, height = as_viewed(image).size
+    extension = _FORMATS.get(image.format or "", "jpg")  # Phones' JPEGs open as "MPO".
+    codec = Codec.VIEWER
+    if image.mode in ("L", "RGB") and not image.has_transparency_data and not _is_rotated(image):
+        bit_depth_in_png = content[24:25]
+        if extension == "png" and bit_depth_in_png == b"\x08":
+            codec = Codec.PLAIN_PNG
+        elif extension == "jpg" and _decodes_without_warning(content):
+            codec = Codec.PLAIN_JPEG
+    return (height, width, 3), extension, codec
+
+
+def decode_into(content: Pixels, codec: int, out: Pixels) -> None:
+    if codec == Codec.PLAIN_JPEG:
+        pixels = simplejpeg.decode_jpeg(content, buffer=out)
+    else:
+        pixels = np.asarray(open_image(content.tobytes()))
+    if pixels.shape != out.shape:
+        raise ShardlineError(f"the image has shape {pixels.shape}, and the index says {out.shape}")
+    if codec != Codec.PLAIN_JPEG:
+        out[...] = pixels
+
+
+def encode_jpeg(pixels: Pixels) -> bytes:
+    # Full-resolution colour: thin strokes keep their colour, and decoders agree more closely.
+    return simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), JPEG_QUALITY, "RGB", "444")
+
+
+def encode_png(pixels: Pixels) -> bytes:
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "PNG", compress_level=3)
+    return file.getvalue()
+
+
+def fitted_width(height: int, width: int, size: tuple[int, int]) -> int:
+    return min(size[1], math.ceil(size[0] * width / height))
+
+
+def fit_image(image: Image.Image, size: tuple[int, int]) -> Pixels:
+    """Scale to the height of `size`. Squeeze a wider image; repeat a narrower one's last column."""
+    width = fitted_width(image.height, image.width, size)
+    scaled = np.asarray(image.resize((width, size[0]), Image.Resampling.BICUBIC))
+    return scaled.take(np.arange(size[1]), axis=1, mode="clip")
+
+
+def _load(content: bytes) -> Image.Image:
+    if not content:
+        raise ShardlineError("the image file is empty")
+    try:
+        image = Image.open(io.BytesIO(content), formats=list(_FORMATS))
+        image.load()
+    except UnidentifiedImageError as error:
+        raise ShardlineError("not an image of a known format") from error
+    except Exception as error:  # Pillow's readers raise many types.
+        raise ShardlineError(f"the image cannot be decoded: {error}") from error
+    return image
+
+
+def _is_rotated(image: Image.Image) -> bool:
+    try:
+        return image.getexif().get(ExifTags.Base.Orientation, 1) in range(2, 9)
+    except Exception:  # Viewers ignore broken EXIF data.
+        return False
+
+
+def _decodes_without_warning(jpeg: bytes) -> bool:
+    try:
+        simplejpeg.decode_jpeg(jpeg, strict=True)
+    except ValueError:
+        return False
+    return True

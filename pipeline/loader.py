@@ -1,0 +1,176 @@
+"""Batches in a computed order, with exact resume."""
+
+import operator
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed
+
+from .backends import make_backend
+from .batch import Batch, Transform
+from .dataset import Dataset
+from .devices import Uploader, resolve_device
+from .errors import ShardlineError, check_version
+from .order import Order
+from .prefetch import prefetch
+from .store import Lease
+
+STATE_VERSION = 1
+
+
+class Loader:
+    """Each `for` loop yields the rest of the current epoch; the next one starts a new epoch.
+
+    A batch holds the dataset's fields, `index` (positions in `data`, and -1 for a padding row) and
+    `seed` (a number per row, for random transforms). It stays valid for as long as it is held.
+
+    Args:
+        batch_size: Samples per rank.
+        workers: Loading threads. With 0, the calling thread loads. Batches never depend on it.
+        transforms: Functions from a batch to a batch, applied in order, on any thread.
+        backend: "auto", "native" or "dali". The `backend` attribute tells which one runs.
+        device: Where tensors arrive. `index` and `seed` stay on the CPU.
+        rank, world_size: By default, those of torch.distributed.
+        drop_last: Leave out an epoch's last global batch if it is not full.
+    """
+
+    def __init__(
+        self,
+        data: Dataset,
+        batch_size: int,
+        *,
+        shuffle: bool = True,
+        seed: int = 0,
+        workers: int = 2,
+        transforms: Sequence[Transform] = (),
+        backend: str = "auto",
+        device: str | torch.device = "cpu",
+        rank: int | None = None,
+        world_size: int | None = None,
+        drop_last: bool = False,
+    ) -> None:
+        if not isinstance(data, Dataset):
+            raise ShardlineError(f"A Loader takes a Dataset, not a {type(data).__name__}.")
+        if batch_size < 1 or workers < 0:
+            raise ShardlineError("batch_size must be at least 1, and workers at least 0.")
+        self._data = data
+        self._rank, self._world_size = _rank_and_world_size(rank, world_size)
+        self._global_batch = operator.index(batch_size) * self._world_size
+        self._order = Order(len(data), shuffle, operator.index(seed))
+        self._drop_last = drop_last
+        self._workers = workers
+        device = resolve_device(device)
+        self._uploader = Uploader(device)
+        self._backend = make_backend(backend, data.fields, list(transforms), device, workers)
+        self._epoch = 0
+        self._position = 0  # Samples of this epoch that all ranks together have handed out.
+
+    @property
+    def backend(self) -> str:
+        return self._backend.name
+
+    def __len__(self) -> int:
+        return len(self._batch_starts(0))
+
+    def __iter__(self) -> Iterator[Batch]:
+        while starts := self._batch_starts(self._position):
+            epoch = self._epoch
+            with closing(prefetch(partial(self._load, epoch), starts, self._workers)) as batches:
+                for start in starts:
+                    if (self._epoch, self._position) != (epoch, start):
+                        break  # A state was loaded meanwhile, so what was prefetched is stale.
+                    batch = next(batches)
+                    self._move_to(epoch, start + self._global_batch)
+                    self._uploader.hand_over(batch)
+                    yield batch
+                    del batch  # Lets its buffer be reused sooner.
+                else:
+                    return
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the next batch starts. Small, JSON-serialisable, and the same on every rank."""
+        return {
+            "version": STATE_VERSION,
+            "fingerprint": self._data.fingerprint,
+            "order": self._order.describe(),
+            "epoch": self._epoch,
+            "position": self._position,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Continue from `state`, on any number of ranks and workers. Nothing skipped is read."""
+        check_version(state.get("version"), STATE_VERSION, "The loader state")
+        own = self.state_dict()
+        for key, advice in [
+            ("fingerprint", "Use the same dataset and views"),
+            ("order", "Use the same shuffle and seed"),
+        ]:
+            if state.get(key) != own[key]:
+                raise ShardlineError(
+                    f"The loader state has the {key} {state.get(key)}, and this loader has "
+                    f"{own[key]}. {advice}, or start without the state."
+                )
+        epoch, position = state.get("epoch"), state.get("position")
+        if not (
+            isinstance(epoch, int)
+            and isinstance(position, int)
+            and epoch >= 0
+            and 0 <= position <= len(self._data)
+        ):
+            raise ShardlineError(f"The loader state is damaged: epoch {epoch}, position {position}.")
+        self._move_to(epoch, position)
+
+    def _batch_starts(self, position: int) -> range:
+        stop = len(self._data) - (self._global_batch - 1 if self._drop_last else 0)
+        return range(position, stop, self._global_batch)
+
+    def _move_to(self, epoch: int, position: int) -> None:
+        is_past_end = position > 0 and not self._batch_starts(position)
+        self._epoch, self._position = (epoch + 1, 0) if is_past_end else (epoch, position)
+
+    def _load(self, epoch: int, start: int) -> Batch:
+        size = self._order.size
+        real = min(self._global_batch, size - start)
+        positions = np.arange(
+            start + self._rank, start + real + -real % self._world_size, self._world_size
+        )
+        index = self._order.samples(epoch, positions % size)  # Padding wraps to the epoch's start.
+        lease = self._data._lease(index)
+        index[positions >= size] = -1
+        with self._uploader.side_stream():
+            batch = self._uploader.upload(self._backend.load(lease))
+            batch["index"] = torch.from_numpy(index)
+            batch["seed"] = torch.from_numpy(self._order.seeds(epoch, positions))
+            for transform in self._backend.remaining:
+                batch = _apply(transform, batch, lease)
+            self._uploader.finish()
+        return batch
+
+
+def _apply(transform: Transform, batch: Batch, lease: Lease) -> Batch:
+    try:
+        result = transform(batch)
+    except Exception as error:
+        sources = ", ".join(lease.source(i) for i in range(len(lease)))
+        error.add_note(f"While transforming the samples from: {sources}")
+        raise
+    if not isinstance(result, dict):
+        raise ShardlineError(f"The transform {transform} must return the batch.")
+    return result
+
+
+def _rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    in_group = torch.distributed.is_available() and torch.distributed.is_initialized()
+    if world_size is None:
+        world_size = torch.distributed.get_world_size() if in_group else 1
+    if rank is None:
+        if world_size > 1 and not in_group:
+            raise ShardlineError("Pass rank= with world_size=, or initialise torch.distributed.")
+        rank = torch.distributed.get_rank() if world_size > 1 else 0
+    if not 0 <= rank < world_size:
+        raise ShardlineError(f"Rank {rank} is outside a world of size {world_size}.")
+    return rank, world_size

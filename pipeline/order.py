@@ -1,0 +1,99 @@
+"""Order and randomness as pure functions of seed, epoch and position.
+
+Saved loader states and holdouts depend on every constant here. To change the shuffle or the row
+seeds, add a new version beside this one.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from .kernels import Bytes, Integers, kernel
+
+VERSION = 1
+
+_ROUNDS = 8
+_MIN_BITS = 8  # A Feistel network on fewer bits is a poor shuffle.
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+@dataclass(frozen=True)
+class Order:
+    size: int
+    shuffle: bool
+    seed: int
+
+    def describe(self) -> dict[str, object]:
+        kind = "shuffle" if self.shuffle else "sequential"
+        return {"kind": kind, "version": VERSION, "seed": self.seed}
+
+    def samples(self, epoch: int, positions: Integers) -> Integers:
+        """The sample at each position of an epoch."""
+        if not self.shuffle:
+            return positions.copy()
+        bits = max(_MIN_BITS, (self.size - 1).bit_length())
+        return _permute(positions, self.size, bits, hash_key("order", self.seed, epoch))
+
+    def seeds(self, epoch: int, positions: Integers) -> Integers:
+        """A non-negative seed for each position of an epoch."""
+        return _hash_positions(positions, hash_key("rows", self.seed, epoch))
+
+
+def hash_key(*parts: object) -> np.uint64:
+    """Hashed together, so that seed 0 in epoch 1 is unrelated to seed 1 in epoch 0."""
+    return np.uint64(xxhash.xxh3_64_intdigest("/".join(map(str, parts)).encode()))
+
+
+@kernel
+def _mix(value: np.uint64) -> np.uint64:
+    """SplitMix64's finaliser."""
+    value = (value ^ (value >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    value = (value ^ (value >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return value ^ (value >> np.uint64(31))
+
+
+@kernel
+def _encipher(value: np.uint64, bits: int, key: np.uint64) -> np.uint64:
+    """A bijection on `bits`-bit numbers: a Feistel network whose halves may differ by one bit."""
+    one = np.uint64(1)
+    high_bits, low_bits = np.uint64(bits // 2), np.uint64(bits - bits // 2)
+    for _ in range(_ROUNDS):
+        key += _GOLDEN
+        high, low = value >> low_bits, value & ((one << low_bits) - one)
+        high ^= _mix(_mix(key) + low) & ((one << high_bits) - one)
+        value = (low << high_bits) | high
+        high_bits, low_bits = low_bits, high_bits
+    return value
+
+
+@kernel
+def _permute(positions: Integers, size: int, bits: int, key: np.uint64) -> Integers:
+    samples = np.empty_like(positions)
+    for i in range(len(positions)):
+        value = _encipher(np.uint64(positions[i]), bits, key)
+        while value >= np.uint64(size):  # Following the cycle until it returns keeps a bijection.
+            value = _encipher(value, bits, key)
+        samples[i] = value
+    return samples
+
+
+@kernel
+def _hash_positions(positions: Integers, key: np.uint64) -> Integers:
+    seeds = np.empty_like(positions)
+    for i in range(len(positions)):
+        seeds[i] = _mix(key + np.uint64(positions[i]) * _GOLDEN) >> np.uint64(1)
+    return seeds
+
+
+@kernel
+def hash_names(text: Bytes, offsets: Integers, key: np.uint64) -> NDArray[np.float64]:
+    """A number in [0, 1) for each name `text[offsets[i] : offsets[i + 1]]`."""
+    shares = np.empty(len(offsets) - 1)
+    for i in range(len(shares)):
+        value = key
+        for byte in text[offsets[i] : offsets[i + 1]]:
+            value = _mix(value + _GOLDEN + np.uint64(byte))
+        shares[i] = (value >> np.uint64(11)) / 2.0**53
+    return shares

@@ -1,0 +1,68 @@
+"""Read one field of several samples into NumPy arrays or Python values."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import DTypeLike, NDArray
+
+from .images import decode_into
+from .kernels import Bytes, copy_ranges
+from .store import Lease
+
+Allocate = Callable[[tuple[int, ...], DTypeLike], NDArray[Any]]
+
+
+def read_field(lease: Lease, name: str, allocate: Allocate = np.empty) -> NDArray[Any] | list[Any]:
+    """One array for numbers and fixed shapes, and a list otherwise. Nothing aliases a mapping."""
+    field = lease.fields[name]
+    if field.type == "number":
+        return lease.numbers(name)
+    if field.type == "text":
+        return _read_text(lease, name)
+    if field.type == "bytes":
+        return [piece.tobytes() for piece in read_stored(lease, name)]
+    shape = field.fixed_shape
+    if field.encoding != "raw":
+        if shape is None:
+            return _decode(lease, name, [np.empty(s, np.uint8) for s in lease.shapes(name)])
+        batch = allocate((len(lease), *shape), np.uint8)
+        _decode(lease, name, list(batch))
+        return batch
+    if shape is None:
+        pieces = zip(read_stored(lease, name), lease.shapes(name), strict=True)
+        return [piece.view(field.dtype).reshape(shape) for piece, shape in pieces]
+    batch = allocate((len(lease), *shape), field.dtype)
+    copy_ranges(*lease.ranges(name), batch.reshape(-1).view(np.uint8))
+    return batch
+
+
+def read_stored(lease: Lease, name: str) -> list[Bytes]:
+    """Each sample's value as it is stored."""
+    content, offsets = lease.copy(name)
+    return [content[start:stop] for start, stop in pairwise(offsets.tolist())]
+
+
+def _decode(lease: Lease, name: str, images: list[Bytes]) -> list[Bytes]:
+    files: Sequence[Bytes] = read_stored(lease, name)
+    for i, codec in enumerate(lease.codecs(name).tolist()):
+        try:
+            decode_into(files[i], codec, images[i])
+        except ValueError as error:
+            raise lease.damaged(i, name, error) from error
+    return images
+
+
+def _read_text(lease: Lease, name: str) -> list[str]:
+    content, offsets = lease.copy(name)
+    column = pa.LargeStringArray.from_buffers(
+        len(lease), pa.py_buffer(offsets), pa.py_buffer(content)
+    )
+    try:
+        texts: list[str] = column.to_pylist()
+    except UnicodeDecodeError as error:
+        stored = [piece.tobytes() for piece in read_stored(lease, name)]
+        raise lease.damaged(stored.index(error.object), name, error) from error
+    return texts

@@ -1,0 +1,192 @@
+"""Map shards on demand, and find any sample's bytes without a Python step per sample."""
+
+import threading
+from collections import deque
+from enum import IntEnum
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import DTypeLike, NDArray
+
+from .errors import ShardlineError
+from .format import index as index_format
+from .format.fields import Field
+from .format.manifest import Manifest, Shard
+from .kernels import Bytes, Integers, copy_ranges
+
+MAX_MAPPED_SHARDS = 8192  # Two mappings each; Linux allows a process 65,530.
+
+
+class _Slot(IntEnum):
+    """Where, in a shard's table of addresses, each of a field's arrays is."""
+
+    DATA = 0
+    OFFSETS = 1
+    SIZES = 2
+    SHAPES = 3
+    CODECS = 4
+    NUMBERS = 5
+
+
+class _MappedShard:
+    """A shard whose ranges have been checked, so that kernels may follow `addresses` blindly."""
+
+    def __init__(self, folder: Path, shard: Shard, fields: dict[str, Field]) -> None:
+        data = index_format.map_file(shard.files["data"].checked_path(folder))
+        index_path = shard.files["index"].checked_path(folder)
+        self.index = index_format.read_index(index_path, shard.samples)
+        self.addresses = np.zeros((len(fields), len(_Slot)), np.int64)
+        self.addresses[:, _Slot.DATA] = data.address
+        self._alive = [data]
+        for number, (name, field) in enumerate(fields.items()):
+            try:
+                arrays = _checked_arrays(self.index, name, field, data.size)
+            except (KeyError, ValueError, TypeError, AttributeError, pa.ArrowException) as error:
+                raise ShardlineError(f"{index_path} is damaged: field {name!r}: {error}") from error
+            for slot, array in arrays.items():
+                self.addresses[number, slot] = array.ctypes.data
+                self._alive.append(array)
+
+
+class Store:
+    """A dataset's shards. Thread-safe; a copy sent to another process maps its own."""
+
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        self.folder = folder
+        self.manifest = manifest
+        self.starts = np.cumsum([0] + [shard.samples for shard in manifest.shards])
+        self._lock = threading.Lock()
+        count = len(manifest.shards)
+        self._mapped = np.full(count, None, object)
+        self._is_mapped = np.zeros(count, bool)
+        self._addresses = np.zeros((count, len(manifest.fields), len(_Slot)), np.int64)
+        self._mapping_order: deque[int] = deque()
+
+    def __reduce__(self) -> tuple[type["Store"], tuple[Path, Manifest]]:
+        return Store, (self.folder, self.manifest)
+
+    def index(self, number: int) -> pa.RecordBatch:
+        shard = self.manifest.shards[number]
+        path = shard.files["index"].checked_path(self.folder)
+        return index_format.read_index(path, shard.samples)
+
+    def lease(self, samples: Integers) -> "Lease":
+        numbers = self.starts.searchsorted(samples, side="right") - 1
+        with self._lock:
+            if not self._is_mapped[numbers].all():
+                for number in np.unique(numbers[~self._is_mapped[numbers]]).tolist():
+                    self._map(number)
+            rows = samples - self.starts[numbers]
+            lease = Lease(self, numbers, rows, self._mapped[numbers], self._addresses[numbers])
+            # A lease keeps its shards alive, so forgetting them here is always safe.
+            while len(self._mapping_order) > MAX_MAPPED_SHARDS:
+                oldest = self._mapping_order.popleft()
+                self._mapped[oldest], self._is_mapped[oldest] = None, False
+        return lease
+
+    def _map(self, number: int) -> None:
+        shard = _MappedShard(self.folder, self.manifest.shards[number], self.manifest.fields)
+        self._mapped[number], self._is_mapped[number] = shard, True
+        self._addresses[number] = shard.addresses
+        self._mapping_order.append(number)
+
+
+class Lease:
+    """Some samples, whose shards stay mapped for as long as this object lives."""
+
+    def __init__(
+        self,
+        store: Store,
+        numbers: Integers,
+        rows: Integers,
+        shards: NDArray[np.object_],
+        addresses: Integers,
+    ) -> None:
+        self.fields = store.manifest.fields
+        self._store = store
+        self._numbers = numbers
+        self._rows = rows
+        self._shards = shards
+        self._addresses = dict(zip(self.fields, addresses.transpose(1, 2, 0), strict=True))
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def ranges(self, name: str) -> tuple[Integers, Integers]:
+        """The address and size of each sample's stored value."""
+        offsets = self._pick(name, _Slot.OFFSETS, np.int64)
+        return self._addresses[name][_Slot.DATA] + offsets, self._pick(name, _Slot.SIZES, np.int64)
+
+    def copy(self, name: str) -> tuple[Bytes, Integers]:
+        """The stored values end to end, and the offsets between them."""
+        addresses, sizes = self.ranges(name)
+        offsets = np.zeros(len(self) + 1, np.int64)
+        sizes.cumsum(out=offsets[1:])
+        content = np.empty(offsets[-1], np.uint8)
+        copy_ranges(addresses, sizes, content)
+        return content, offsets
+
+    def shapes(self, name: str) -> list[list[int]]:
+        axes = len(self.fields[name].shape or ())
+        shapes: list[list[int]] = (
+            self._pick(name, _Slot.SHAPES, np.int64, axes).reshape(-1, axes).tolist()
+        )
+        return shapes
+
+    def codecs(self, name: str) -> Bytes:
+        return self._pick(name, _Slot.CODECS, np.uint8)
+
+    def numbers(self, name: str) -> NDArray[Any]:
+        return self._pick(name, _Slot.NUMBERS, self.fields[name].dtype)
+
+    def source(self, i: int) -> str:
+        return str(self._shards[i].index[index_format.SOURCE][self._rows[i]].as_py())
+
+    def damaged(self, i: int, name: str, cause: object) -> ShardlineError:
+        number = self._numbers[i]
+        path = self._store.folder / self._store.manifest.shards[number].files["data"].name
+        sample = self._store.starts[number] + self._rows[i]
+        return ShardlineError(
+            f"{path}: field {name!r} of sample {sample} ({self.source(i)}) cannot be read: "
+            f"{cause}. Run `shardline verify` on the dataset."
+        )
+
+    def _pick(self, name: str, slot: _Slot, dtype: DTypeLike, per_row: int = 1) -> NDArray[Any]:
+        values = np.empty(len(self) * per_row, dtype)
+        width = values.itemsize * per_row
+        addresses = self._addresses[name][slot] + self._rows * width
+        copy_ranges(addresses, np.full(len(self), width), values.view(np.uint8))
+        return values
+
+
+def _checked_arrays(
+    index: pa.RecordBatch, name: str, field: Field, data_size: int
+) -> dict[_Slot, NDArray[Any]]:
+    def array(column: pa.Array, dtype: DTypeLike, per_row: int = 1) -> NDArray[Any]:
+        if column.null_count or len(column) != index.num_rows * per_row:
+            raise ValueError("a column has missing values")
+        return np.ascontiguousarray(column.to_numpy(zero_copy_only=False), dtype)
+
+    if field.type == "number":
+        return {_Slot.NUMBERS: array(index[name], field.dtype)}
+    parts = index[index_format.parts_column(name)].flatten()
+    offsets, sizes = array(parts.field("offset"), np.uint64), array(parts.field("size"), np.uint64)
+    if max(offsets.max(), sizes.max(), (offsets + sizes).max()) > data_size:
+        raise ValueError("a byte range lies outside the shard")
+    arrays = {_Slot.OFFSETS: offsets, _Slot.SIZES: sizes}
+    if field.is_array:
+        axes = field.shape or ()
+        flat = array(index[index_format.shape_column(name)].flatten(), np.int64, len(axes))
+        shapes = arrays[_Slot.SHAPES] = flat.reshape(-1, len(axes))
+        expected_sizes = np.full(len(shapes), float(np.dtype(field.dtype).itemsize))
+        for length, lengths in zip(axes, shapes.T, strict=True):
+            if lengths.min() < 0 or (length is not None and (lengths != length).any()):
+                raise ValueError("a shape differs from the manifest's")
+            expected_sizes *= lengths
+        if field.encoding != "raw":
+            arrays[_Slot.CODECS] = array(index[index_format.codec_column(name)], np.uint8)
+        elif (expected_sizes != sizes).any():
+            raise ValueError("a size does not match its shape")
+    return arrays

@@ -1,0 +1,78 @@
+"""Normalize, and the kernel that applies it straight from a mapped shard."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numba
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ..batch import Batch
+from ..errors import ShardlineError
+from ..kernels import Integers, kernel, pointer
+
+Floats = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Normalize:
+    """(x - mean) / std, from N×H×W×C or N×H×W to float32 N×C×H×W, channels-last in memory.
+
+    `mean` and `std` are on the stored scale (0 to 255 for images): one number, or one per channel.
+    """
+
+    field: str
+    mean: float | Sequence[float]
+    std: float | Sequence[float]
+
+    def __post_init__(self) -> None:
+        if not (np.isfinite(self.mean).all() and (np.asarray(self.std) > 0).all()):
+            raise ShardlineError(f"{self} needs a finite mean and a positive std.")
+
+    def __call__(self, batch: Batch) -> Batch:
+        value = batch[self.field]
+        if isinstance(value, list):
+            return batch | {self.field: [self._apply(image[None])[0] for image in value]}
+        return batch | {self.field: self._apply(value)}
+
+    def _per_channel(self, channels: int) -> tuple[Floats, Floats]:
+        """Mean and std. Every backend multiplies by the float32 `1 / std`, so that all agree."""
+        mean, std = (np.asarray(values, np.float32).ravel() for values in (self.mean, self.std))
+        if not {len(mean), len(std)} <= {1, channels}:
+            raise ShardlineError(f"{self} does not fit images with {channels} channels.")
+        return np.resize(mean, channels), np.resize(std, channels)
+
+    def _apply(self, images: torch.Tensor) -> torch.Tensor:
+        if images.ndim < 3:
+            raise ShardlineError(f"{self} needs images, not the shape {tuple(images.shape[1:])}.")
+        if images.ndim == 3:
+            images = images[..., None]
+        mean, std = self._per_channel(images.shape[-1])
+        result = images.to(torch.float32, copy=True)
+        result -= torch.from_numpy(mean).to(result.device)
+        result *= torch.from_numpy(1 / std).to(result.device)
+        return result.movedim(-1, -3)
+
+
+class NormalizeKernel:
+    """Reads uint8 H×W×C images by address and writes them normalised, in one pass."""
+
+    def __init__(self, transform: Normalize, channels: int) -> None:
+        mean, std = transform._per_channel(channels)
+        # Repeated, so that the inner loop is long, has no modulo, and still stays in cache.
+        self._mean, self._scale = np.tile(mean, 320), np.tile(1 / std, 320)
+
+    def __call__(self, addresses: Integers, out: Floats) -> None:
+        _normalize(addresses, self._mean, self._scale, out.reshape(len(addresses), -1))
+
+
+@kernel
+def _normalize(addresses: Integers, mean: Floats, scale: Floats, out: Floats) -> None:
+    size = out.shape[1]
+    for i in range(len(addresses)):
+        for start in range(0, size, len(mean)):
+            target = out[i, start : start + len(mean)]
+            source = numba.carray(pointer(addresses[i] + start), len(target))
+            for j in range(len(target)):
+                target[j] = (np.float32(source[j]) - mean[j]) * scale[j]
