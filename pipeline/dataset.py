@@ -49,7 +49,7 @@ class Dataset:
         return (self[position] for position in range(len(self)))
 
     def __repr__(self) -> str:
-        return f"<Dataset of {len(self):,} samples in {self._store.folder}>"
+        return f"<Dataset of {len(self):,} samples in {self._folder}>"
 
     @property
     def fields(self) -> Mapping[str, Field]:
@@ -70,7 +70,7 @@ class Dataset:
         schema = self._schema()
         if name not in schema.names:
             raise ShardlineError(
-                f"{self._store.folder} has no column {name!r}. It has {', '.join(schema.names)}."
+                f"{self._folder} has no column {name!r}. It has {', '.join(schema.names)}."
             )
         chunks = [batch[name] for batch in self._index_batches([name])]
         column = pa.chunked_array(chunks, schema.field(name).type)
@@ -88,13 +88,10 @@ class Dataset:
         """The samples that the source put in the split "train", "val" or "test"."""
         import pyarrow.compute as pc
 
-        has_splits = "split" in self._schema().names
-        splits = self.column("split") if has_splits else pa.chunked_array([], pa.string())
-        found = splits.unique().drop_null().to_pylist()
-        if name not in found:
-            others = f"It has: {', '.join(map(str, found))}." if found else "It has no splits."
-            raise ShardlineError(f"{self._store.folder} has no split {name!r}. {others}")
-        return self.take(pc.indices_nonzero(pc.equal(splits, name)))
+        if name not in (found := self._splits()):
+            others = f"It has: {', '.join(found)}." if found else "It has no splits."
+            raise ShardlineError(f"{self._folder} has no split {name!r}. {others}")
+        return self.take(pc.indices_nonzero(pc.equal(self.column("split"), name)))
 
     def holdout(self, fraction: float, seed: int = 0) -> tuple[Self, Self]:
         """The rest, and about `fraction` of the samples.
@@ -124,6 +121,15 @@ class Dataset:
         is_everything = len(stored) == self._store.starts[-1] and (np.diff(stored) == 1).all()
         view._selection = None if is_everything else stored
         return view
+
+    @property
+    def _folder(self) -> Path:
+        return self._store.folder
+
+    def _splits(self) -> list[str]:
+        if "split" not in self._schema().names:
+            return []
+        return [name for name in self.column("split").unique().to_pylist() if isinstance(name, str)]
 
     def _lease(self, positions: Integers) -> Lease:
         return self._store.lease(self._stored(positions))

@@ -86,7 +86,7 @@ def decode_into(content: Pixels, codec: int, out: Pixels) -> None:
 
 def encode_jpeg(pixels: Pixels) -> bytes:
     # Full-resolution colour: thin strokes keep their colour, and decoders agree more closely.
-    return simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), JPEG_QUALITY, "RGB", "444")
+    return bytes(simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), JPEG_QUALITY, "RGB", "444"))
 
 
 def encode_png(pixels: Pixels) -> bytes:

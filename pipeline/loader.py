@@ -121,7 +121,9 @@ class Loader:
             and epoch >= 0
             and 0 <= position <= len(self._data)
         ):
-            raise ShardlineError(f"The loader state is damaged: epoch {epoch}, position {position}.")
+            raise ShardlineError(
+                f"The loader state is damaged: epoch {epoch}, position {position}."
+            )
         self._move_to(epoch, position)
 
     def _batch_starts(self, position: int) -> range:

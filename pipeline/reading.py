@@ -1,6 +1,6 @@
 """Read one field of several samples into NumPy arrays or Python values."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
@@ -24,7 +24,7 @@ def read_field(lease: Lease, name: str, allocate: Allocate = np.empty) -> NDArra
         return _read_text(lease, name)
     if field.type == "bytes":
         return [piece.tobytes() for piece in read_stored(lease, name)]
-    shape = field.fixed_shape
+    shape, dtype = field.fixed_shape, np.dtype(field.dtype)
     if field.encoding != "raw":
         if shape is None:
             return _decode(lease, name, [np.empty(s, np.uint8) for s in lease.shapes(name)])
@@ -33,8 +33,8 @@ def read_field(lease: Lease, name: str, allocate: Allocate = np.empty) -> NDArra
         return batch
     if shape is None:
         pieces = zip(read_stored(lease, name), lease.shapes(name), strict=True)
-        return [piece.view(field.dtype).reshape(shape) for piece, shape in pieces]
-    batch = allocate((len(lease), *shape), field.dtype)
+        return [piece.view(dtype).reshape(shape) for piece, shape in pieces]
+    batch = allocate((len(lease), *shape), dtype)
     copy_ranges(*lease.ranges(name), batch.reshape(-1).view(np.uint8))
     return batch
 
@@ -46,7 +46,7 @@ def read_stored(lease: Lease, name: str) -> list[Bytes]:
 
 
 def _decode(lease: Lease, name: str, images: list[Bytes]) -> list[Bytes]:
-    files: Sequence[Bytes] = read_stored(lease, name)
+    files = read_stored(lease, name)
     for i, codec in enumerate(lease.codecs(name).tolist()):
         try:
             decode_into(files[i], codec, images[i])

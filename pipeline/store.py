@@ -139,7 +139,7 @@ class Lease:
         return self._pick(name, _Slot.CODECS, np.uint8)
 
     def numbers(self, name: str) -> NDArray[Any]:
-        return self._pick(name, _Slot.NUMBERS, self.fields[name].dtype)
+        return self._pick(name, _Slot.NUMBERS, np.dtype(self.fields[name].dtype))
 
     def source(self, i: int) -> str:
         return str(self._shards[i].index[index_format.SOURCE][self._rows[i]].as_py())
@@ -170,7 +170,7 @@ def _checked_arrays(
         return np.ascontiguousarray(column.to_numpy(zero_copy_only=False), dtype)
 
     if field.type == "number":
-        return {_Slot.NUMBERS: array(index[name], field.dtype)}
+        return {_Slot.NUMBERS: array(index[name], np.dtype(field.dtype))}
     parts = index[index_format.parts_column(name)].flatten()
     offsets, sizes = array(parts.field("offset"), np.uint64), array(parts.field("size"), np.uint64)
     if max(offsets.max(), sizes.max(), (offsets + sizes).max()) > data_size:

@@ -1,0 +1,1 @@
+"""Readers for source layouts, generators, and the packer."""

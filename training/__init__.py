@@ -1,0 +1,1 @@
+"""The one trainer, and the recipes that it runs."""

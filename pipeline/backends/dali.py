@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from nvidia.dali import Pipeline, fn, types
 
+from torch.utils.dlpack import from_dlpack
+
 from .. import images
 from ..batch import Batch, Transform
 from ..buffers import BufferPool
@@ -136,6 +138,6 @@ def _graph(number: int, plan: ImagePlan, on_gpu: bool) -> Any:
 
 def _to_torch(output: Any, plan: ImagePlan) -> torch.Tensor | list[torch.Tensor]:
     if plan.shape is None:
-        return [torch.from_dlpack(sample) for sample in output]
-    batch = torch.from_dlpack(output.as_tensor())
+        return [from_dlpack(sample) for sample in output]
+    batch = from_dlpack(output.as_tensor())
     return batch.permute(0, 3, 1, 2) if plan.normalize else batch

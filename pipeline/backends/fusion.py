@@ -27,11 +27,7 @@ def plan_images(
     fields: Mapping[str, Field], transforms: Sequence[Transform]
 ) -> tuple[dict[str, ImagePlan], list[Transform]]:
     """Fuse the leading stock transforms. The first that cannot be fused ends the run."""
-    plans = {
-        name: ImagePlan(field)
-        for name, field in fields.items()
-        if field.dtype == "uint8" and field.shape and field.shape[2:] == (3,)
-    }
+    plans = {name: ImagePlan(field) for name, field in fields.items() if field.is_rgb}
     for count, transform in enumerate(transforms):
         if not _fuse(transform, plans, fields):
             return plans, list(transforms[count:])

@@ -121,7 +121,7 @@ def _as_array(value: object) -> NDArray[Any]:
 
 
 def _cast(array: NDArray[Any], field: Field) -> NDArray[Any]:
-    """Convert to the field's type. Floats may round to a narrower float; nothing else may change."""
+    """Convert to the field's type. Floats may round to narrower ones; nothing else may change."""
     if array.dtype == field.dtype:
         return array
     with np.errstate(all="ignore"):

@@ -57,6 +57,11 @@ class Field:
         return self.type in ("array", "image")
 
     @property
+    def is_rgb(self) -> bool:
+        """Whether values are uint8 H×W×3, declared as images or not."""
+        return self.dtype == "uint8" and (self.shape or ())[2:] == (3,)
+
+    @property
     def fixed_shape(self) -> tuple[int, ...] | None:
         """The shape that all samples share, if they do."""
         if self.shape is None or None in self.shape:
@@ -110,4 +115,4 @@ def _checked_dtype(dtype: Any) -> str:
         raise ShardlineError(
             f"The type {parsed} cannot be stored. Arrays hold booleans, integers or floats."
         )
-    return parsed.name
+    return str(parsed.name)

@@ -8,10 +8,11 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from ..errors import ShardlineError
-from ..files import sync_folder, write_json, read_json
+from ..files import read_json, sync_folder, write_json
 from .manifest import MANIFEST_NAME, REJECTS_NAME, Manifest
 
 _STAGING_NAME = ".packing"
+_PLAN_NAME = "plan.json"
 
 
 class Staging:
@@ -33,7 +34,7 @@ class Staging:
         except Timeout:
             raise ShardlineError(f"Another process is writing to {out}.") from None
         self._refuse_to_overwrite([])
-        plan_path = self.folder / "plan.json"
+        plan_path = self.folder / _PLAN_NAME
         if plan is None or not plan_path.exists() or read_json(plan_path).get("plan") != plan:
             self._delete_work()
             write_json(plan_path, {"plan": plan})
@@ -68,6 +69,10 @@ class Staging:
     def release(self) -> None:
         self._lock.release()
 
+    def work_files(self) -> list[Path]:
+        staged = [path for path in self.folder.iterdir() if path.name != "lock"]
+        return self._unpublished_files() + staged
+
     def _move_out(self, staged_name: str, name: str) -> None:
         if (self.folder / staged_name).exists():
             (self.folder / staged_name).replace(self.out / name)
@@ -76,9 +81,9 @@ class Staging:
         return [*self.out.glob("shard-" + "[0-9]" * 6 + ".*"), *self.out.glob(REJECTS_NAME)]
 
     def _delete_work(self) -> None:
-        for path in [*self._unpublished_files(), *self.folder.iterdir()]:
-            if path.name != "lock":
-                path.unlink()
+        (self.folder / _PLAN_NAME).unlink(missing_ok=True)  # First: half-deleted work is no use.
+        for path in self.work_files():
+            path.unlink()
 
     def _refuse_to_overwrite(self, others: list[Path]) -> None:
         for path in [self.out / MANIFEST_NAME, *others]:

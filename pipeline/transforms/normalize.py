@@ -51,7 +51,7 @@ class Normalize:
         mean, std = self._per_channel(images.shape[-1])
         result = images.to(torch.float32, copy=True)
         result -= torch.from_numpy(mean).to(result.device)
-        result *= torch.from_numpy(1 / std).to(result.device)
+        result *= torch.from_numpy(np.reciprocal(std)).to(result.device)
         return result.movedim(-1, -3)
 
 
@@ -61,7 +61,7 @@ class NormalizeKernel:
     def __init__(self, transform: Normalize, channels: int) -> None:
         mean, std = transform._per_channel(channels)
         # Repeated, so that the inner loop is long, has no modulo, and still stays in cache.
-        self._mean, self._scale = np.tile(mean, 320), np.tile(1 / std, 320)
+        self._mean, self._scale = np.tile(mean, 320), np.tile(np.reciprocal(std), 320)
 
     def __call__(self, addresses: Integers, out: Floats) -> None:
         _normalize(addresses, self._mean, self._scale, out.reshape(len(addresses), -1))

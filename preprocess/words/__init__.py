@@ -1,0 +1,1 @@
+"""Word crops that a user already has: one reader per layout."""

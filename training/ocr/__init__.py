@@ -1,0 +1,1 @@
+"""The ocr recipe: read a word from its crop."""

@@ -1,0 +1,44 @@
+"""What the packer needs from a kind of data."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Protocol, Self
+
+from ..pipeline.format.fields import Field
+
+
+class Sample(NamedTuple):
+    source: str
+    values: dict[str, Any]
+    columns: dict[str, Any]
+
+
+class Reject(NamedTuple):
+    source: str
+    reason: str  # A fixed phrase, then details after a colon, so that reasons group.
+
+
+class Job(Protocol):
+    """A numbered list of inputs. It is sent to worker processes, so keep it small."""
+
+    @property
+    def kind(self) -> str: ...
+
+    @property
+    def fields(self) -> dict[str, Field]: ...
+
+    @property
+    def columns(self) -> dict[str, Field]: ...
+
+    @property
+    def changed_at(self) -> float:
+        """When an input file last changed."""
+
+    def __len__(self) -> int: ...
+
+    def describe(self) -> dict[str, Any]:
+        """Everything that decides the output, for the manifest. "layout" names the input."""
+
+    def load(self, positions: range) -> Iterator[Sample | Reject]:
+        """One result for each position, which depends on nothing but that position."""
+
+    def with_encoding(self, encoding: str) -> Self: ...

@@ -1,0 +1,80 @@
+"""A packing task: a fixed run of inputs that makes about one shard."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from ..pipeline.errors import ShardlineError
+from ..pipeline.files import read_json, sync_file, write_json
+from ..pipeline.format.cells import Cell, encode_cell
+from ..pipeline.format.manifest import Shard
+from ..pipeline.format.shards import ShardSeries
+from .job import Job, Reject, Sample
+
+_REPORT_EVERY = 64
+
+
+@dataclass(frozen=True)
+class Task:
+    job: Job
+    positions: range
+    prefix: Path  # Of every file that the task writes.
+    container: str
+    size_limit: int
+
+    def run(self, report: Callable[[int, int], None]) -> None:
+        """Write the shards, then a receipt. `report` hears of inputs done and of rejects."""
+        job = self.job
+        series = ShardSeries(self.prefix, self.container, job.fields, job.columns, self.size_limit)
+        done = rejected = total_rejected = 0
+        try:
+            with self.rejects_path.open("w", encoding="utf-8", newline="\n") as rejects:
+                results = encoded(job, self.positions)
+                for position, result in zip(self.positions, results, strict=True):
+                    if isinstance(result, Reject):
+                        rejects.write(json.dumps(result._asdict(), ensure_ascii=False) + "\n")
+                        rejected += 1
+                        total_rejected += 1
+                    else:
+                        sample, cells = result
+                        series.add(position, sample.source, cells, sample.columns)
+                    done += 1
+                    if done == _REPORT_EVERY:
+                        report(done, rejected)
+                        done = rejected = 0
+            shards = series.finish()
+        finally:
+            series.abandon()
+        sync_file(self.rejects_path)
+        receipt = {"shards": [asdict(shard) for shard in shards], "rejected": total_rejected}
+        write_json(self.prefix.with_suffix(".json"), receipt)
+        report(done, rejected)
+
+    @property
+    def rejects_path(self) -> Path:
+        return self.prefix.with_suffix(".rejects")
+
+    def receipt(self) -> tuple[list[Shard], int] | None:
+        """The shards and the number of rejects, if the task has finished."""
+        path = self.prefix.with_suffix(".json")
+        if not path.exists():
+            return None
+        receipt = read_json(path)
+        return [Shard.from_json(entry) for entry in receipt["shards"]], receipt["rejected"]
+
+
+def encoded(job: Job, positions: range) -> Iterator[tuple[Sample, Mapping[str, Cell]] | Reject]:
+    fields = job.fields
+    for sample in job.load(positions):
+        if isinstance(sample, Reject):
+            yield sample
+            continue
+        try:
+            cells = {
+                name: encode_cell(field, sample.values[name]) for name, field in fields.items()
+            }
+        except ShardlineError as error:
+            yield Reject(sample.source, str(error))
+        else:
+            yield sample, cells

@@ -1,0 +1,80 @@
+"""Text files as editors and spreadsheets save them."""
+
+import codecs
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from ..pipeline.errors import ShardlineError
+
+_BOMS = [
+    (codecs.BOM_UTF32_LE, "utf-32"),  # Begins like UTF-16's, so it comes first.
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+]
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+
+
+def read_lines(path: Path, encoding: str | None, errors: str = "strict") -> Iterator[str]:
+    """Lines without their ends. A byte-order mark decides the encoding, then `encoding`."""
+    with path.open("rb") as raw:
+        start = raw.read(4)
+    chosen = next((name for bom, name in _BOMS if start.startswith(bom)), encoding or "utf-8")
+    problem = "it holds NUL characters, as UTF-16 does"
+    try:
+        with path.open(encoding=chosen, errors=errors) as file:
+            for line in file:
+                if "\0" in line:
+                    if errors == "strict":
+                        break
+                    line = line.replace("\0", "")
+                yield line.removesuffix("\n")
+            else:
+                return
+    except UnicodeError:
+        lines = enumerate(read_lines(path, encoding, errors="replace"), 1)
+        problem = next((f"see line {n}" for n, line in lines if "\ufffd" in line), "see its start")
+    raise ShardlineError(
+        f"{path} is not {chosen} text: {problem}. Name its encoding with --text-encoding, "
+        "such as cp1252, gbk or utf-16-le."
+    )
+
+
+def read_rows(lines: Iterable[str], delimiter: str, path: Path) -> Iterator[tuple[int, list[str]]]:
+    """Line numbers and cells of a table, without its blank rows. Every cell stays text."""
+    rows = _tab_rows(lines) if delimiter == "\t" else _csv_rows(lines, delimiter, path)
+    return ((number, cells) for number, cells in rows if any(cell.strip() for cell in cells))
+
+
+def _csv_rows(lines: Iterable[str], delimiter: str, path: Path) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(
+        (line + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True, strict=True
+    )
+    start = 1
+    try:
+        for cells in reader:
+            yield start, cells
+            start = reader.line_num + 1
+    except csv.Error as error:
+        raise ShardlineError(
+            f"{path}, line {start}: {error}. A cell that starts with a quote must end with one, "
+            "and quotes inside it are doubled."
+        ) from error
+
+
+def _tab_rows(lines: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
+    """In most tab-separated lists a quote is just a character, so only clear quoting is undone."""
+    for number, line in enumerate(lines, 1):
+        cells = line.split("\t")
+        if '"' in line:
+            matches = [_QUOTED.fullmatch(cell) for cell in cells]
+            cells = [
+                match[1].replace('""', '"')
+                if match and (all(matches) or '""' in match[1])
+                else cell
+                for cell, match in zip(cells, matches, strict=True)
+            ]
+        yield number, cells

@@ -1,0 +1,137 @@
+"""A damaged dataset gives an error that names the place, and never a wrong read."""
+
+import json
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from shardline.pipeline import Dataset, Field, Loader, ShardlineError
+from tests.support import BACKENDS, CONTAINERS, cli, cli_json, flip_byte, words, write
+
+SAMPLES = words(12)
+
+
+def packed(tmp_path, **options):
+    return write(tmp_path / "d", SAMPLES, shard_size=23_000, **options)
+
+
+def edit_manifest(folder, change):
+    manifest = json.loads((folder / "manifest.json").read_text())
+    change(manifest)
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+
+
+def find(folder, content):
+    for path in sorted([*folder.glob("*.tar"), *folder.glob("*.arrow")]):
+        if (offset := path.read_bytes().find(content)) >= 0:
+            return path, offset
+    raise AssertionError("not stored")
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+@pytest.mark.parametrize("field", ["image", "text"])
+def test_verify_names_the_shard_and_the_sample(tmp_path, container, field):
+    folder = packed(tmp_path, format=container)
+    assert cli_json("verify", folder) == {"ok": True, "samples": 12, "damage": []}
+    path, offset = find(folder, SAMPLES[9]["image"].tobytes() if field == "image" else b"word9")
+    flip_byte(path, offset + 2)
+    whole, sample = cli_json("verify", folder, status=1)["damage"]
+    assert whole["file"] == sample["file"] == path.name
+    assert (sample["sample"], sample["source"], sample["field"]) == (9, "item 9", field)
+    assert (
+        f"{path.name}: sample 9 (item 9), field {field}" in cli("verify", folder, status=1).stdout
+    )
+
+
+@pytest.mark.parametrize("name", ["shard-000001.tar", "shard-000001.meta", "shard-000001.idx"])
+@pytest.mark.parametrize("size", [None, 0, 100])
+def test_missing_and_cut_files_are_named(tmp_path, name, size):
+    folder = packed(tmp_path)
+    content = (folder / name).read_bytes()
+    (folder / name).unlink()
+    if size is not None:
+        (folder / name).write_bytes(content[:size])
+    assert name in cli("verify", folder, status=1).stdout
+    if not name.endswith(".idx"):
+        with pytest.raises(ShardlineError, match=name):
+            list(Loader(Dataset(folder), 4))
+    if name.endswith(".meta"):
+        with pytest.raises(ShardlineError, match=name):
+            Dataset(folder).where("number > 3")
+
+
+@pytest.mark.parametrize(
+    ("column", "child", "value"),
+    [
+        ("_parts.image", "offset", 10**9),
+        ("_parts.image", "offset", 2**64 - 1000),
+        ("_parts.image", "size", 2999),
+        ("_parts.text", "size", 2**63),
+        ("_shape.image", None, 21),
+    ],
+)
+def test_an_index_cannot_point_a_kernel_outside_its_shard(tmp_path, column, child, value):
+    folder = packed(tmp_path)
+    path = folder / "shard-000000.meta"
+    content = pa.py_buffer(path.read_bytes())
+    values = pa.ipc.open_file(content).get_batch(0)[column].values
+    offset = (values.field(child) if child else values).buffers()[1].address - content.address
+    edited = bytearray(content)
+    edited[offset : offset + 8] = value.to_bytes(8, "little")
+    path.write_bytes(edited)
+    with pytest.raises(ShardlineError, match=r"shard-000000\.meta is damaged"):
+        Dataset(folder)[0]
+
+
+def test_random_damage_to_an_index_is_an_error_or_harmless_to_memory(tmp_path):
+    folder = packed(tmp_path)
+    path = folder / "shard-000000.meta"
+    original, refusals = path.read_bytes(), 0
+    for offset in np.random.default_rng(0).integers(0, len(original), 300):
+        path.unlink()
+        path.write_bytes(original)
+        flip_byte(path, offset)
+        try:
+            assert len(list(Dataset(folder))) == 12
+        except ShardlineError:
+            refusals += 1
+    assert refusals > 50
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_an_undecodable_image_names_its_sample_and_the_loader_survives(tmp_path, backend):
+    folder = write(tmp_path / "d", SAMPLES, {"image": Field("image", encoding="jpeg")})
+    path, offset = find(folder, b"000000005.image.jpg")
+    flip_byte(path, offset + 512)
+    loader = Loader(Dataset(folder), 4, shuffle=False, backend=backend)
+    with pytest.raises(ShardlineError, match=r"000000\.tar: field 'image' of sample 5 \(item 5\)"):
+        list(loader)
+    assert loader.state_dict()["position"] == 4
+    loader.load_state_dict(loader.state_dict() | {"position": 8})
+    assert [batch["number"].tolist() for batch in loader] == [[8, 9, 10, 11]]
+
+
+def test_invalid_text_names_its_sample(tmp_path):
+    folder = packed(tmp_path)
+    flip_byte(*find(folder, b"word9"))
+    with pytest.raises(ShardlineError, match=r"field 'text' of sample 9 \(item 9\)"):
+        list(Loader(Dataset(folder), 12))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda m: m.update(version=2), "Upgrade Shardline"),
+        (lambda m: m.pop("fields"), "is damaged"),
+        (lambda m: m["shards"].pop(), "was edited"),
+        (lambda m: m["fields"]["image"].update(shape=[99, 99, 3]), "was edited"),
+        (lambda m: m["shards"][0]["files"]["data"].update(name="../x.tar"), "leads outside"),
+        (lambda m: m["shards"][0]["files"]["data"].update(name="/x.tar"), "leads outside"),
+    ],
+)
+def test_a_changed_manifest_is_refused(tmp_path, change, message):
+    folder = packed(tmp_path)
+    edit_manifest(folder, change)
+    with pytest.raises(ShardlineError, match=rf"manifest\.json.*{message}"):
+        Dataset(folder)

@@ -1,0 +1,94 @@
+"""Helpers that tests in several folders use."""
+
+import io
+import json
+import subprocess
+import sys
+import time
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from PIL import Image
+
+from shardline.pipeline import Writer
+from shardline.tools.cli import main
+
+ROOT = Path(__file__).parents[1]
+CONTAINERS = ["webdataset", "arrow"]
+SHARDLINE = [sys.executable, "-m", "shardline.tools"]
+
+needs_dali = pytest.mark.skipif(
+    not (find_spec("nvidia") and find_spec("nvidia.dali")), reason="DALI is not installed"
+)
+BACKENDS = ["native", pytest.param("dali", marks=needs_dali)]
+
+
+def real_data(name):
+    path = ROOT.parent / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip(f"the public data {name} is not beside this checkout")
+    return path
+
+
+def cli(*arguments, status=0):
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def cli_json(*arguments, status=0):
+    return json.loads(cli(*arguments, "--json", status=status).stdout)
+
+
+def start(*arguments):
+    command = [*SHARDLINE, *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def wait_until(condition, process):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def picture(seed, height=20, width=50):
+    """Smooth, like a photograph, and different for each seed."""
+    coarse = np.random.default_rng(seed).integers(0, 256, (3, 5, 3), np.uint8)
+    return np.array(Image.fromarray(coarse).resize((width, height), Image.Resampling.BICUBIC))
+
+
+def image_file(pixels, format="PNG", **options):
+    file = io.BytesIO()
+    image = pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)
+    image.save(file, format, **options)
+    return file.getvalue()
+
+
+def write(path, samples, fields=None, **options):
+    with Writer(path, fields, **options) as writer:
+        for number, sample in enumerate(samples):
+            writer.write(sample, source=f"item {number}")
+    return path
+
+
+def words(count):
+    return [{"image": picture(i), "text": f"word{i}", "number": i} for i in range(count)]
+
+
+def folder_bytes(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def flip_byte(path, offset):
+    content = bytearray(path.read_bytes())
+    content[offset] ^= 0xFF
+    path.write_bytes(content)
+
+
+def read_jsonl(path):
+    return [json.loads(line) for line in path.read_bytes().splitlines()]

@@ -1,0 +1,98 @@
+"""What all commands share: error handling, logging and printing."""
+
+import json
+import logging
+import math
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..pipeline.errors import ShardlineError
+
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
+PATH = click.Path(path_type=Path)
+POSITIVE = click.IntRange(min=1)
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
+where_option = click.option("--where", metavar="SQL", help="Use only the samples that match.")
+device_option = click.option("--device", default="auto", help="cpu, cuda or cuda:N.")
+backend_option = click.option(
+    "--backend", type=click.Choice(["auto", "native", "dali"]), default="auto"
+)
+workers_option = click.option(
+    "--workers", type=click.IntRange(min=0), default=2, help="Loading threads."
+)
+
+
+class Commands(click.Group):
+    """Reports a user's mistake, or a failing disk, without a traceback."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.context_settings = {"help_option_names": ["-h", "--help"], "show_default": True}
+
+    def invoke(self, ctx: click.Context) -> Any:
+        log = logging.getLogger("shardline")
+        log.handlers = [logging.StreamHandler(sys.stderr)]
+        log.setLevel(logging.INFO)
+        try:
+            return super().invoke(ctx)
+        except ShardlineError as error:
+            raise click.ClickException(str(error)) from error
+        except BrokenPipeError:
+            raise  # Click ends quietly.
+        except OSError as error:
+            place = f"{error.filename}: " if error.filename else ""
+            raise click.ClickException(f"{place}{error.strerror or error}") from error
+
+
+def options(*decorators: Decorator) -> Decorator:
+    """Several options as one decorator, listed by --help in the order given."""
+
+    def apply(command: Callable[..., None]) -> Callable[..., None]:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(_finite(value), indent=2))
+
+
+def print_report(report: Mapping[str, object], as_json: bool) -> None:
+    if as_json:
+        print_json(report)
+        return
+    width = max(map(len, report))
+    for name, value in report.items():
+        click.echo(f"{name:<{width}}  {_readable(value)}")
+
+
+def printable(text: str) -> str:
+    """A user's text, unable to move the cursor or start a new line."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def _readable(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.4f}"
+    if isinstance(value, int) and not isinstance(value, bool):
+        return f"{value:,}"
+    if isinstance(value, Mapping):
+        return ", ".join(f"{name} {_readable(item)}" for name, item in value.items())
+    return printable(str(value))
+
+
+def _finite(value: object) -> object:
+    """JSON has no NaN."""
+    if isinstance(value, Mapping):
+        return {name: _finite(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

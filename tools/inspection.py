@@ -1,0 +1,83 @@
+"""`shardline info` and `shardline verify`."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+from tqdm import tqdm
+
+from ..pipeline.format.fields import Field, field_to_json
+from ..pipeline.format.manifest import REJECTS_NAME, Manifest
+from ..pipeline.units import format_bytes
+from .common import PATH, json_option, print_json, print_report, printable
+
+_MAX_LINES = 50
+
+
+@click.command()
+@click.argument("dataset", type=PATH)
+@json_option
+def info(dataset: Path, as_json: bool) -> None:
+    """Summarise a dataset from its manifest."""
+    print_summary(dataset, Manifest.read(dataset), as_json)
+
+
+def print_summary(dataset: Path, manifest: Manifest, as_json: bool) -> None:
+    summary: dict[str, object] = {
+        "dataset": str(dataset),
+        "kind": manifest.kind,
+        "layout": manifest.made.get("layout", manifest.made.get("by")),
+        "format": manifest.container,
+        "samples": manifest.samples,
+        "shards": len(manifest.shards),
+        "rejected": manifest.rejected,
+    }
+    if as_json:
+        summary["bytes"] = manifest.size
+        summary["fields"] = {name: field_to_json(field) for name, field in manifest.fields.items()}
+        summary["columns"] = {
+            name: field_to_json(field) for name, field in manifest.columns.items()
+        }
+        summary["made"] = manifest.made
+    else:
+        if manifest.rejected:
+            summary["rejected"] = f"{manifest.rejected:,} (see {dataset / REJECTS_NAME})"
+        summary["size"] = format_bytes(manifest.size)
+        summary["fields"] = {name: _describe(field) for name, field in manifest.fields.items()}
+        summary["columns"] = ", ".join([*manifest.columns, "_source"])
+    print_report(summary | {"fingerprint": manifest.fingerprint}, as_json)
+
+
+def _describe(field: Field) -> str:
+    if not field.shape:
+        return f"({field.dtype or field.type})"
+    shape = "×".join("?" if axis is None else str(axis) for axis in field.shape)
+    return f"({field.dtype} {shape}, {field.encoding})"
+
+
+@click.command()
+@click.argument("dataset", type=PATH)
+@json_option
+def verify(dataset: Path, as_json: bool) -> None:
+    """Check every file against its hash, and name the damaged shards and samples."""
+    from ..pipeline.format.verify import verify_shard
+
+    manifest = Manifest.read(dataset)
+    damage, first = [], 0
+    for shard in tqdm(manifest.shards, desc="Verifying", unit=" shards", disable=None, delay=1):
+        damage += verify_shard(dataset, manifest, shard, first)
+        first += shard.samples
+    if as_json:
+        found = [asdict(item) for item in damage]
+        print_json({"ok": not damage, "samples": manifest.samples, "damage": found})
+    elif not damage:
+        click.echo(f"{dataset} is intact: {manifest.samples:,} samples.")
+    else:
+        for item in damage[:_MAX_LINES]:
+            sample = f"sample {item.sample} ({item.source}), field {item.field}: "
+            click.echo(printable(f"{item.file}: {sample if item.field else ''}{item.problem}"))
+        if len(damage) > _MAX_LINES:
+            click.echo(f"... and {len(damage) - _MAX_LINES:,} more; --json lists all.")
+    if damage:
+        files = ", ".join(dict.fromkeys(item.file for item in damage))
+        raise click.ClickException(f"{dataset} is damaged: {files}. Copy or pack it again.")

@@ -1,0 +1,120 @@
+"""`shardline eval` and `shardline predict`."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from tqdm import tqdm
+
+from ..pipeline.errors import ShardlineError
+from ..pipeline.files import write_atomically
+from .common import (
+    PATH,
+    POSITIVE,
+    backend_option,
+    device_option,
+    json_option,
+    print_json,
+    print_report,
+    printable,
+    where_option,
+    workers_option,
+)
+
+if TYPE_CHECKING:
+    import torch
+
+    from ..training.recipe import Recipe
+
+
+@click.command("eval")
+@click.argument("model", type=PATH)
+@click.option("--data", "path", type=PATH, required=True, help="The dataset to score.")
+@click.option("--split", help="Use only this split.")
+@where_option
+@click.option("--batch-size", type=POSITIVE, help="[default: as in training]")
+@backend_option
+@device_option
+@workers_option
+@json_option
+def evaluate(
+    model: Path,
+    path: Path,
+    split: str | None,
+    where: str | None,
+    batch_size: int | None,
+    device: str,
+    as_json: bool,
+    **loading: Any,
+) -> None:
+    """Score MODEL, a run folder or a weights file, on every sample of a dataset."""
+    from ..pipeline import Dataset, Loader
+    from ..training import evaluation
+    from ..training.ranks import Ranks
+
+    data = Dataset(path)
+    data = data.split(split) if split else data
+    data = data.where(where) if where else data
+    if not len(data):
+        raise ShardlineError(f"No sample of {path} matches --where.")
+    recipe, network, chosen_device = _open_model(model, device)
+    recipe.check(data)
+    loader = Loader(
+        data,
+        batch_size or recipe.settings.batch_size,
+        shuffle=False,
+        transforms=recipe.transforms(training=False),
+        device=chosen_device,
+        **loading,
+    )
+    batches = tqdm(loader, desc="Evaluating", unit=" batches", disable=None, delay=1)
+    scores = evaluation.evaluate(recipe, network, batches, Ranks(0, 1, chosen_device), "float32")
+    print_report(scores, as_json)
+
+
+@click.command()
+@click.argument("model", type=PATH)
+@click.argument("inputs", nargs=-1, required=True, type=PATH, metavar="INPUT...")
+@click.option("--out", type=PATH, help="Also write predictions.jsonl into this folder.")
+@device_option
+@json_option
+def predict(
+    model: Path, inputs: tuple[Path, ...], out: Path | None, device: str, as_json: bool
+) -> None:
+    """Run MODEL, a run folder or a weights file, on files or folders."""
+    import torch
+
+    target = out and out / "predictions.jsonl"
+    if target and target.exists():
+        raise ShardlineError(f"{target} exists. Delete it, or choose another --out.")
+    recipe, network, _ = _open_model(model, device)
+    records = []
+    with torch.no_grad():
+        for record in recipe.predict(network, inputs):
+            records.append(record)
+            if not as_json and "error" not in record:
+                click.echo(_line(record))
+    if as_json:
+        print_json(records)
+    if target:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(target, "".join(json.dumps(r) + "\n" for r in records).encode())
+    if failed := [printable(f"{r['input']}: {r['error']}") for r in records if "error" in r]:
+        raise ShardlineError("\n  ".join(["These could not be read:", *failed]))
+
+
+def _open_model(path: Path, device: str) -> tuple["Recipe[Any]", "torch.nn.Module", "torch.device"]:
+    from ..training.hardware import choose_device, place
+    from ..training.run_folder import find_weights
+    from ..training.weights import load_model
+
+    recipe, model = load_model(find_weights(path))
+    chosen = choose_device(device)
+    return recipe, place(model, chosen, "float32"), chosen
+
+
+def _line(record: Mapping[str, object]) -> str:
+    cells = (f"{v:.3f}" if isinstance(v, float) else printable(str(v)) for v in record.values())
+    return "\t".join(cells)

@@ -1,0 +1,55 @@
+"""Choose the device, precision, memory layout and threads that suit this machine."""
+
+import os
+
+import torch
+from torch import nn
+
+from ..pipeline.devices import resolve_device
+from ..pipeline.errors import ShardlineError
+from ..pipeline.units import usable_cores
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cuda":
+        name = f"cuda:{os.environ.get('LOCAL_RANK', '0')}"
+    device = resolve_device(name)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    elif device.type != "cpu":
+        raise ShardlineError(f"Recipes run on cpu or cuda, not on {name}.")
+    return device
+
+
+def choose_precision(name: str, device: torch.device) -> str:
+    """Mixed precision only where it is native: emulated, it is slower than float32."""
+    if name != "auto":
+        return name
+    if device.type == "cuda":
+        return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
+    # Not public, so a torch without it gets float32.
+    has_bfloat16 = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    return "bfloat16" if has_bfloat16() else "float32"
+
+
+def default_threads() -> int:
+    share = usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+    return max(1, min(torch.get_num_threads(), share))
+
+
+def autocast(device: torch.device, precision: str) -> torch.autocast:
+    if precision == "float32":
+        return torch.autocast(device.type, enabled=False)
+    return torch.autocast(device.type, getattr(torch, precision))
+
+
+def place(model: nn.Module, device: torch.device, precision: str) -> nn.Module:
+    """Channels-last gains on every CPU, and on a GPU in mixed precision."""
+    model.to(device)
+    if device.type == "cpu" or precision != "float32":
+        for module in model.modules():
+            if isinstance(module, nn.Conv2d | nn.ConvTranspose2d):
+                module.weight.data = module.weight.data.to(memory_format=torch.channels_last)
+    return model

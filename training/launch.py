@@ -1,0 +1,129 @@
+"""Start or continue a run, and keep its record up to date."""
+
+import logging
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import torch
+
+from ..pipeline import Loader
+from ..pipeline.errors import ShardlineError
+from .hardware import choose_device, place
+from .planning import Plan, Request, plan_run
+from .ranks import Ranks, join_ranks
+from .recipe import Recipe
+from .run_folder import RunFolder, find_weights
+from .state import TrainingState
+from .stopping import StopRequest
+from .trainer import Trainer
+from .weights import load_matching, save_weights
+
+_log = logging.getLogger(__name__)
+
+
+def launch(recipe_type: type[Recipe[Any]], request: Request) -> dict[str, Any] | None:
+    """Train, and give a summary on rank 0."""
+    run = RunFolder(request.run)
+    with join_ranks(choose_device(request.device)) as ranks, ExitStack() as stack:
+        if not ranks.is_first:
+            logging.getLogger("shardline").setLevel(logging.ERROR)
+        earlier = run.resumable_record()
+        plan = plan_run(recipe_type, request, earlier, ranks)
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(plan.record["execution"]["threads"])
+        state, val_loader = _build(plan, request, ranks)
+        if earlier is None and request.init:
+            plan.record["init"] |= load_matching(state.model, find_weights(request.init))
+        if ranks.is_first:
+            stack.enter_context(run.locked())
+        if run.resumable_record() != earlier:
+            raise ShardlineError(f"Another process has just trained in {run.path}.")
+        if earlier is not None:
+            _resume(state, run)
+        ranks.wait_for_all()  # Until all have read the folder, nobody writes to it.
+        precision = plan.record["execution"]["precision"]
+        trainer = Trainer(state, plan.data.train, val_loader, run, ranks, precision)
+        _announce(plan, state)
+        return _train(trainer, state, plan, run, ranks)
+
+
+def _build(plan: Plan, request: Request, ranks: Ranks) -> tuple[TrainingState, Loader | None]:
+    recipe, execution = plan.recipe, plan.record["execution"]
+    make_loader = partial(
+        Loader,
+        batch_size=execution["global_batch"] // ranks.size,
+        seed=recipe.settings.seed,
+        workers=request.workers,
+        device=ranks.device,
+    )
+    loader = make_loader(
+        plan.data.train, transforms=recipe.transforms(training=True), backend=execution["backend"]
+    )
+    execution["backend"] = loader.backend
+    val_loader = None
+    if plan.data.val is not None:
+        transforms = recipe.transforms(training=False)
+        val_loader = make_loader(
+            plan.data.val, shuffle=False, transforms=transforms, backend=loader.backend
+        )
+    torch.manual_seed(recipe.settings.seed % 2**64)
+    model = place(recipe.model(), ranks.device, execution["precision"])
+    scaler = torch.GradScaler(ranks.device.type, enabled=execution["precision"] == "float16")
+    return TrainingState(recipe, model, recipe.optimizer(model), scaler, loader), val_loader
+
+
+def _resume(state: TrainingState, run: RunFolder) -> None:
+    state.load(find_weights(run.path))
+    steps = state.recipe.settings.steps
+    if state.step > steps:
+        raise ShardlineError(
+            f"{run.path} is already at step {state.step}, past the {steps} asked for. "
+            "Ask for more steps, or choose another --run."
+        )
+    _log.info("%s is at step %d of %d.", run.path, state.step, steps)
+
+
+def _announce(plan: Plan, state: TrainingState) -> None:
+    execution = plan.record["execution"]
+    parameters = sum(parameter.numel() for parameter in state.model.parameters())
+    _log.info(
+        "Training %s parameters on %s samples, validating on %s (%s, %s, %d threads).",
+        f"{parameters:,}",
+        f"{len(plan.data.train):,}",
+        f"{len(plan.data.val):,}" if plan.data.val else "none",
+        execution["device"],
+        execution["precision"],
+        execution["threads"],
+    )
+
+
+def _train(
+    trainer: Trainer, state: TrainingState, plan: Plan, run: RunFolder, ranks: Ranks
+) -> dict[str, Any] | None:
+    def record(status: str, **details: Any) -> dict[str, Any]:
+        outcome = {"status": status, "step": state.step, **details}
+        outcome |= {"validation": state.validation, "best": state.best}
+        run.write_record(plan.record | outcome)
+        return outcome
+
+    with StopRequest() as stop:
+        if not ranks.is_first:
+            trainer.train(stop)
+            return None
+        record("running")
+        run.rewind_metrics(state.step)
+        trainer.prune()
+        try:
+            trainer.train(stop)
+        except Exception as error:
+            record("failed", error=str(error))
+            raise
+        if state.step < state.recipe.settings.steps:
+            _log.info("Stopped at step %d. Run the same command to continue.", state.step)
+            outcome, weights = record("stopped", signal=stop.signal), find_weights(run.path)
+        else:
+            weights = run.model_path
+            save_weights(weights, state.recipe, state.model.state_dict(), {"step": state.step})
+            outcome = record("finished")
+    return {"run": str(run.path), **outcome, "weights": str(weights)}

@@ -1,0 +1,61 @@
+"""Measure training between two console lines."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import timedelta
+from time import perf_counter
+from typing import Any
+
+
+class Meter:
+    def __init__(self) -> None:
+        self._reset()
+
+    @contextmanager
+    def waiting_for_data(self) -> Iterator[None]:
+        start = perf_counter()
+        yield
+        self._waited += perf_counter() - start
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """For validation and checkpoints, which are not part of the training rate."""
+        start = perf_counter()
+        yield
+        self._start += perf_counter() - start
+
+    def add_step(self, loss_sum: float, count: float, samples: float) -> None:
+        self._loss_sum += loss_sum
+        self._count += count
+        self._samples += samples
+        self._steps += 1
+
+    def take(self, steps_left: int) -> dict[str, float]:
+        """The means since the last call."""
+        elapsed = perf_counter() - self._start
+        means = {
+            "loss": self._loss_sum / max(1, self._count),
+            "samples_per_second": self._samples / elapsed,
+            "seconds_left": steps_left * elapsed / self._steps,
+            "data_wait": self._waited / elapsed,
+        }
+        self._reset()
+        return means
+
+    def _reset(self) -> None:
+        self._start = perf_counter()
+        self._loss_sum = self._count = self._samples = self._waited = 0.0
+        self._steps = 0
+
+
+def training_line(line: Mapping[str, float], steps: int) -> str:
+    return (
+        f"step {line['step']:>{len(str(steps))}}/{steps}  loss {line['loss']:.4f}  "
+        f"rate {line['learning_rate']:.2e}  {line['samples_per_second']:,.0f} samples/s  "
+        f"{timedelta(seconds=round(line['seconds_left']))} left  data wait {line['data_wait']:.1%}"
+    )
+
+
+def validation_line(result: Mapping[str, Any]) -> str:
+    metrics = [f"{name} {value:.4f}" for name, value in result.items() if isinstance(value, float)]
+    return f"step {result['step']}  validation on {result['samples']:,}:  {'  '.join(metrics)}"

@@ -1,0 +1,57 @@
+"""The few things that differ between one process and several."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+import torch.distributed as distributed
+from torch import nn
+
+
+@dataclass(frozen=True)
+class Ranks:
+    rank: int
+    size: int
+    device: torch.device
+
+    @property
+    def is_first(self) -> bool:
+        return self.rank == 0
+
+    def sum(self, values: Sequence[float]) -> list[float]:
+        if self.size == 1:
+            return list(values)
+        totals = torch.tensor(values, dtype=torch.float64, device=self.device)
+        distributed.all_reduce(totals)
+        return totals.tolist()
+
+    def wait_for_all(self) -> None:
+        self.sum([0])
+
+    def synchronised(self, model: nn.Module) -> nn.Module:
+        """The model, with gradients averaged over the ranks."""
+        return nn.parallel.DistributedDataParallel(model) if self.size > 1 else model
+
+    def share_buffers(self, model: nn.Module) -> None:
+        """Give all ranks the norm statistics that rank 0 will save."""
+        if self.size > 1:
+            for buffer in model.buffers():
+                distributed.broadcast(buffer, 0)
+
+
+@contextmanager
+def join_ranks(device: torch.device) -> Iterator[Ranks]:
+    """Use the caller's process group, or start one under torchrun."""
+    is_ours = int(os.environ.get("WORLD_SIZE", "1")) > 1 and not distributed.is_initialized()
+    if is_ours:
+        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        if distributed.is_available() and distributed.is_initialized():
+            yield Ranks(distributed.get_rank(), distributed.get_world_size(), device)
+        else:
+            yield Ranks(0, 1, device)
+    finally:
+        if is_ours:
+            distributed.destroy_process_group()

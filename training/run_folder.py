@@ -1,0 +1,105 @@
+"""The files of a run: its record, its metrics, its checkpoints and its final weights."""
+
+import json
+import math
+import re
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from ..pipeline.errors import ShardlineError, check_version
+from ..pipeline.files import read_json, write_atomically, write_json
+
+VERSION = 1
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.model_path = path / "model.safetensors"
+        self._record_path = path / "run.json"
+        self._metrics_path = path / "metrics.jsonl"
+        self._checkpoints = path / "checkpoints"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        self._checkpoints.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / ".lock")
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise ShardlineError(f"Another process is training in {self.path}.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def resumable_record(self) -> dict[str, Any] | None:
+        """The record of the run to continue, or None if training starts from its first step."""
+        has_record = self._record_path.exists()
+        if has_record and self.checkpoint_steps():
+            record = read_json(self._record_path)
+            check_version(record.get("version"), VERSION, self._record_path)
+            if missing := {"recipe", "preset", "settings", "data", "execution"} - record.keys():
+                raise ShardlineError(f"{self._record_path} is damaged: it lacks {min(missing)!r}.")
+            return record
+        foreign_metrics = self._metrics_path.exists() and not has_record
+        if foreign_metrics or self.model_path.exists() or self.checkpoint_steps():
+            raise ShardlineError(
+                f"{self.path} holds results, but no run to continue. Choose another --run."
+            )
+        return None
+
+    def write_record(self, record: Mapping[str, Any]) -> None:
+        write_json(self._record_path, {"version": VERSION} | dict(record))
+
+    def append_metrics(self, line: Mapping[str, Any]) -> None:
+        with self._metrics_path.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(line) + "\n")
+
+    def rewind_metrics(self, step: int) -> None:
+        """Forget the steps after `step`, which will run again, and a line torn by a kill."""
+        lines = (
+            self._metrics_path.read_bytes().splitlines(True) if self._metrics_path.exists() else []
+        )
+        kept = [line for line in lines if _step_of(line) <= step]
+        write_atomically(self._metrics_path, b"".join(kept))
+
+    def checkpoint_path(self, step: int) -> Path:
+        return self._checkpoints / f"step-{step:09d}.safetensors"
+
+    def checkpoint_steps(self) -> list[int]:
+        names = [path.name for path in self._checkpoints.glob("step-*.safetensors")]
+        return sorted(
+            int(m[1]) for name in names if (m := re.fullmatch(r"step-(\d{9})\.\w+", name))
+        )
+
+    def prune_checkpoints(self, latest: int, protected: Collection[int]) -> None:
+        """Keep the `latest` few and the `protected` steps."""
+        for step in self.checkpoint_steps()[:-latest]:
+            if step not in protected:
+                self.checkpoint_path(step).unlink()
+        for partial in self._checkpoints.glob(".*.partial"):
+            partial.unlink()
+
+
+def find_weights(model: Path) -> Path:
+    """A weights file, or a run folder's latest."""
+    if not model.is_dir():
+        return model
+    run = RunFolder(model)
+    if steps := run.checkpoint_steps():
+        return run.checkpoint_path(steps[-1])
+    if run.model_path.exists():
+        return run.model_path
+    raise ShardlineError(f"{model} holds no checkpoint. Name a run folder or a weights file.")
+
+
+def _step_of(line: bytes) -> float:
+    try:
+        return float(json.loads(line)["step"]) if line.endswith(b"\n") else math.inf
+    except (ValueError, LookupError, TypeError):
+        return math.inf

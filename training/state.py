@@ -1,0 +1,73 @@
+"""Everything that changes during training, and so goes into a checkpoint."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..pipeline import Loader
+from ..pipeline.errors import ShardlineError
+from .recipe import Recipe
+from .weights import TRAINER_PREFIX, load_exactly, read_weights, save_weights
+
+_OPTIMIZER = f"{TRAINER_PREFIX}optimizer."
+
+
+@dataclass
+class TrainingState:
+    """There is no random state to save: each step seeds torch from its own number."""
+
+    recipe: Recipe[Any]
+    model: nn.Module
+    optimizer: torch.optim.Optimizer
+    scaler: torch.GradScaler
+    loader: Loader
+    step: int = 0
+    validation: dict[str, Any] | None = None  # The latest, with its "step".
+    best: dict[str, Any] | None = None
+
+    def save(self, path: Path) -> None:
+        tensors = dict(self.model.state_dict())
+        plain_values: dict[str, Any] = {}
+        for number, entries in self.optimizer.state_dict()["state"].items():
+            for key, value in entries.items():
+                target = tensors if torch.is_tensor(value) else plain_values
+                target[f"{_OPTIMIZER}{number}.{key}"] = value
+        record = {
+            "step": self.step,
+            "validation": self.validation,
+            "best": self.best,
+            "loader": self.loader.state_dict(),
+            "scaler": self.scaler.state_dict(),
+            "optimizer": plain_values,
+        }
+        save_weights(path, self.recipe, tensors, record)
+
+    def load(self, path: Path) -> None:
+        try:
+            tensors, record = read_weights(path)
+            if record is None or "loader" not in record:
+                raise ShardlineError(f"{path} is not a checkpoint.")
+            load_exactly(self.model, tensors, path)
+        except ShardlineError as error:
+            raise ShardlineError(f"{error} Delete it to resume from the one before.") from error
+        self._load_optimizer(tensors | record["optimizer"])
+        self.loader.load_state_dict(record["loader"])
+        if record["scaler"]:
+            self.scaler.load_state_dict(record["scaler"])
+        self.step, self.validation, self.best = record["step"], record["validation"], record["best"]
+
+    def _load_optimizer(self, saved: dict[str, Any]) -> None:
+        parameters = [p for group in self.optimizer.param_groups for p in group["params"]]
+        state: dict[int, dict[str, Any]] = {}
+        for name, value in saved.items():
+            if name.startswith(_OPTIMIZER):
+                number, key = name.removeprefix(_OPTIMIZER).split(".", 1)
+                parameter = parameters[int(number)]
+                if torch.is_tensor(value) and value.shape == parameter.shape:
+                    # Fused optimisers walk raw memory, so the layout must be the parameter's.
+                    value = torch.empty_like(parameter, dtype=value.dtype).copy_(value)
+                state.setdefault(int(number), {})[key] = value
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})

@@ -1,0 +1,159 @@
+"""The training loop that all recipes share."""
+
+import logging
+import math
+from collections.abc import Generator
+from contextlib import closing
+from typing import Any, NoReturn
+
+import torch
+
+from ..pipeline import Dataset, Loader
+from ..pipeline.batch import Batch
+from ..pipeline.errors import ShardlineError
+from ..pipeline.format.index import SOURCE
+from ..pipeline.order import hash_key
+from .evaluation import evaluate
+from .hardware import autocast
+from .progress import Meter, training_line, validation_line
+from .ranks import Ranks
+from .run_folder import RunFolder
+from .state import TrainingState
+from .stopping import StopRequest
+
+_log = logging.getLogger(__name__)
+
+
+class Trainer:
+    def __init__(
+        self,
+        state: TrainingState,
+        data: Dataset,
+        val_loader: Loader | None,
+        run: RunFolder,
+        ranks: Ranks,
+        precision: str,
+    ) -> None:
+        self._state = state
+        self._recipe = state.recipe
+        self._settings = state.recipe.settings
+        self._data = data
+        self._val_loader = val_loader
+        self._run = run
+        self._ranks = ranks
+        self._precision = precision
+        self._forward = ranks.synchronised(state.model.train())
+        self._meter = Meter()
+
+    def train(self, stop: StopRequest) -> None:
+        """Run to the last step, or until asked to stop. Either way a checkpoint is the end."""
+        state, settings = self._state, self._settings
+        is_over = state.step >= settings.steps
+        with closing(_endlessly(state.loader)) as batches:
+            while not is_over:
+                with self._meter.waiting_for_data():
+                    batch = next(batches)
+                is_stopped = self._step(batch, stop)
+                is_last = state.step == settings.steps
+                is_over = is_last or is_stopped
+                if is_over or state.step % settings.log_every == 0:
+                    self._report()
+                with self._meter.paused():
+                    is_due = is_last or state.step % settings.validate_every == 0
+                    is_best = is_due and self._validate()
+                    is_due = is_over or state.step % settings.checkpoint_every == 0
+                    if is_due or is_best or state.step in settings.milestones:
+                        self._checkpoint(batch)
+
+    def prune(self) -> None:
+        best = [self._state.best["step"]] if self._state.best else []
+        protected = {*self._settings.milestones, *best}
+        self._run.prune_checkpoints(self._settings.keep_checkpoints, protected)
+
+    def _step(self, batch: Batch, stop: StopRequest) -> bool:
+        """One update. Tells whether any rank has been asked to stop."""
+        state, ranks = self._state, self._ranks
+        self._seed_step()
+        for group in state.optimizer.param_groups:
+            group["lr"] = self._recipe.rate(state.step)
+        with autocast(ranks.device, self._precision):
+            loss_sum, own_count = self._recipe.loss(self._forward, batch)
+        real_rows = int((batch["index"] >= 0).sum())
+        total, count, samples, stops = ranks.sum(
+            [loss_sum.item(), own_count, real_rows, stop.signal]
+        )
+        if not math.isfinite(total):
+            self._fail(f"The loss is {total}", state.step + 1, batch)
+        state.optimizer.zero_grad()
+        # Gradients are averaged over ranks, so this gives the mean over the global batch.
+        torch.autograd.backward(state.scaler.scale(loss_sum * (ranks.size / max(1, count))))
+        state.scaler.unscale_(state.optimizer)
+        limit = self._settings.clip_norm or math.inf
+        norm = torch.nn.utils.clip_grad_norm_(state.model.parameters(), limit)
+        if not state.scaler.is_enabled() and not norm.isfinite():  # A scaler expects overflows.
+            self._fail("The gradient is not finite", state.step + 1, batch)
+        state.scaler.step(state.optimizer)
+        state.scaler.update()
+        state.step += 1
+        self._meter.add_step(total, count, samples)
+        return stops > 0
+
+    def _seed_step(self) -> None:
+        seed = int(hash_key("step", self._settings.seed, self._state.step, self._ranks.rank))
+        torch.default_generator.manual_seed(seed)
+        if self._ranks.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+
+    def _report(self) -> None:
+        step, steps = self._state.step, self._settings.steps
+        line = {"step": step, "learning_rate": self._recipe.rate(step - 1)}
+        line |= self._meter.take(steps - step)
+        _log.info("%s", training_line(line, steps))
+        if self._ranks.is_first:
+            self._run.append_metrics({"kind": "train"} | line)
+
+    def _validate(self) -> bool:
+        """Tells whether this step is the best so far."""
+        state, recipe = self._state, self._recipe
+        if self._val_loader is None:
+            return False
+        self._ranks.share_buffers(state.model)
+        scores = evaluate(recipe, state.model, self._val_loader, self._ranks, self._precision)
+        state.validation = {"step": state.step} | scores
+        _log.info("%s", validation_line(state.validation))
+        if self._ranks.is_first:
+            self._run.append_metrics({"kind": "validation"} | state.validation)
+        if state.best is None or self._merit(scores) >= self._merit(state.best):
+            state.best = state.validation
+        return state.best is state.validation
+
+    def _merit(self, scores: dict[str, Any]) -> float:
+        value = scores[self._recipe.best_metric]
+        if value is None:
+            return -math.inf
+        return float(value if self._recipe.higher_is_better else -value)
+
+    def _checkpoint(self, batch: Batch) -> None:
+        state = self._state
+        if not all(tensor.isfinite().all() for tensor in state.model.state_dict().values()):
+            self._fail("The weights are not finite", state.step, batch)
+        if self._ranks.is_first:
+            state.save(self._run.checkpoint_path(state.step))
+            self.prune()
+
+    def _fail(self, problem: str, step: int, batch: Batch) -> NoReturn:
+        index = batch["index"][batch["index"] >= 0].tolist()
+        sources = self._data.take(index).column(SOURCE).to_pylist()
+        saved = self._run.checkpoint_steps()
+        advice = "Try a lower learning_rate."
+        if saved:
+            advice = (
+                f"The last good checkpoint is {self._run.checkpoint_path(saved[-1])}. "
+                "To go on from it with a lower learning_rate, start a new run with --init."
+            )
+        raise ShardlineError(f"{problem} at step {step}, on samples {', '.join(sources)}. {advice}")
+
+
+def _endlessly(loader: Loader) -> Generator[Batch, None, None]:
+    while True:
+        yield from loader
