@@ -1,4 +1,4 @@
-"""Measure training between two console lines."""
+"""Time training between two console lines."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -24,9 +24,7 @@ class Meter:
         yield
         self._start += perf_counter() - start
 
-    def add_step(self, loss_sum: float, count: float, samples: float) -> None:
-        self._loss_sum += loss_sum
-        self._count += count
+    def add_step(self, samples: float) -> None:
         self._samples += samples
         self._steps += 1
 
@@ -34,7 +32,6 @@ class Meter:
         """The means since the last call."""
         elapsed = perf_counter() - self._start
         means = {
-            "loss": self._loss_sum / max(1, self._count),
             "samples_per_second": self._samples / elapsed,
             "seconds_left": steps_left * elapsed / self._steps,
             "data_wait": self._waited / elapsed,
@@ -44,7 +41,7 @@ class Meter:
 
     def _reset(self) -> None:
         self._start = perf_counter()
-        self._loss_sum = self._count = self._samples = self._waited = 0.0
+        self._samples = self._waited = 0.0
         self._steps = 0
 
 

@@ -13,6 +13,7 @@ from .recipe import Recipe
 from .weights import TRAINER_PREFIX, load_exactly, read_weights, save_weights
 
 _OPTIMIZER = f"{TRAINER_PREFIX}optimizer."
+_PROGRESS = ("step", "validation", "best", "loss_sum", "loss_count")
 
 
 @dataclass
@@ -27,6 +28,8 @@ class TrainingState:
     step: int = 0
     validation: dict[str, Any] | None = None  # The latest, with its "step".
     best: dict[str, Any] | None = None
+    loss_sum: float = 0  # Since the last console line, as is the count.
+    loss_count: float = 0
 
     def save(self, path: Path) -> None:
         tensors = dict(self.model.state_dict())
@@ -36,9 +39,7 @@ class TrainingState:
                 target = tensors if torch.is_tensor(value) else plain_values
                 target[f"{_OPTIMIZER}{number}.{key}"] = value
         record = {
-            "step": self.step,
-            "validation": self.validation,
-            "best": self.best,
+            **{name: getattr(self, name) for name in _PROGRESS},
             "loader": self.loader.state_dict(),
             "scaler": self.scaler.state_dict(),
             "optimizer": plain_values,
@@ -57,7 +58,8 @@ class TrainingState:
         self.loader.load_state_dict(record["loader"])
         if record["scaler"]:
             self.scaler.load_state_dict(record["scaler"])
-        self.step, self.validation, self.best = record["step"], record["validation"], record["best"]
+        for name in _PROGRESS:
+            setattr(self, name, record[name])
 
     def _load_optimizer(self, saved: dict[str, Any]) -> None:
         parameters = [p for group in self.optimizer.param_groups for p in group["params"]]

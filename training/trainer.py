@@ -95,7 +95,9 @@ class Trainer:
         state.scaler.step(state.optimizer)
         state.scaler.update()
         state.step += 1
-        self._meter.add_step(total, count, samples)
+        state.loss_sum += total
+        state.loss_count += count
+        self._meter.add_step(samples)
         return stops > 0
 
     def _seed_step(self) -> None:
@@ -105,9 +107,14 @@ class Trainer:
             torch.cuda.manual_seed(seed)
 
     def _report(self) -> None:
-        step, steps = self._state.step, self._settings.steps
-        line = {"step": step, "learning_rate": self._recipe.rate(step - 1)}
-        line |= self._meter.take(steps - step)
+        state, steps = self._state, self._settings.steps
+        line = {
+            "step": state.step,
+            "loss": state.loss_sum / max(1, state.loss_count),
+            "learning_rate": self._recipe.rate(state.step - 1),
+            **self._meter.take(steps - state.step),
+        }
+        state.loss_sum = state.loss_count = 0
         _log.info("%s", training_line(line, steps))
         if self._ranks.is_first:
             self._run.append_metrics({"kind": "train"} | line)

@@ -7,7 +7,7 @@ from ...pipeline.errors import ShardlineError
 from ...pipeline.folders import list_folder
 from ..splits import split_in
 from . import iiit5k, lists, lmdb_crops, sidecars
-from .layout import Layout, ReadOptions, is_image_name
+from .layout import Layout, ReadOptions
 
 # Each takes a file, and gives a layout if it can read it. A new layout is one more entry.
 _FILE_READERS = [lmdb_crops.detect, iiit5k.detect, lists.detect]
@@ -26,7 +26,7 @@ def detect_layouts(source: Path, options: ReadOptions) -> list[Layout]:
         if layouts and all(layout.name == sidecars.NAME for layout in layouts):
             layouts += unlabelled  # No list can account for these images, so they are rejects.
         if not layouts and options.images:
-            layout = sidecars.in_two_folders(source, [options.images, source], options)
+            layout = sidecars.in_two_folders(options.images, source, options)
             layouts = [layout] if layout else []
     else:
         raise ShardlineError(f"{source} does not exist.")
@@ -46,7 +46,8 @@ def _in_file(path: Path, options: ReadOptions) -> Layout | None:
 
 def _in_folder(folder: Path, options: ReadOptions, unlabelled: list[Layout]) -> list[Layout]:
     files, subfolders = list_folder(folder)
-    labels = sidecars.labels_beside_images(files)
+    pairs = sidecars.pairs_in(files)
+    labels = {label for _, label in pairs if label}
     candidates = [
         path
         for path in files
@@ -56,11 +57,11 @@ def _in_folder(folder: Path, options: ReadOptions, unlabelled: list[Layout]) -> 
         found := [layout for path in candidates if (layout := _in_file(path, options))]
     ):
         return _without_overlap(folder, found)
-    if not labels and (layout := sidecars.in_two_folders(folder, subfolders, options)):
+    if not labels and (layout := sidecars.in_sibling_folders(subfolders, options)):
         return [layout]
     layouts: list[Layout] = []
-    if any(is_image_name(path.name) for path in files):
-        (layouts if labels else unlabelled).append(sidecars.in_one_folder(folder, files, options))
+    if pairs:
+        (layouts if labels else unlabelled).append(sidecars.in_one_folder(folder, pairs, options))
     for subfolder in subfolders:
         layouts += _in_folder(subfolder, options, unlabelled)
     return layouts

@@ -1,6 +1,7 @@
 """Find the folder that a list's image paths are relative to."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from ..splits import split_in
 from .layout import ReadOptions
 
 _PROBES = 50
+_IMAGES = re.compile("(image|img|crop)s?", re.IGNORECASE)
 
 
 def image_path(folder: Path, name: str) -> Path:
@@ -17,14 +19,14 @@ def image_path(folder: Path, name: str) -> Path:
 
 
 def find_image_folder(list_path: Path, names: Sequence[str], options: ReadOptions) -> Path:
-    """The list's own folder, else one inside it, else its parent, else one beside it."""
+    """The list's own folder, else one inside it, else its parent, else `images` beside it."""
     if options.images:
         return options.images
     home = list_path.parent
     if not names:
         return home
-    for candidates in _nearby(home):
-        found = _holding_most(candidates, names[:_PROBES], split_in(list_path.name))
+    for candidates in _nearby(home, split_in(list_path.name)):
+        found = _holding_most(candidates, names[:_PROBES])
         if len(found) > 1:
             raise ShardlineError(
                 f"The images of {list_path} could be in {' or '.join(map(str, found[:3]))}. "
@@ -38,20 +40,21 @@ def find_image_folder(list_path: Path, names: Sequence[str], options: ReadOption
     )
 
 
-def _nearby(home: Path) -> Iterator[list[Path]]:
-    for folder in (home, home.parent):
-        yield [folder]
-        yield list_folder(folder)[1]
+def _nearby(home: Path, split: str | None) -> Iterator[list[Path]]:
+    yield [home]
+    yield [
+        folder
+        for folder in list_folder(home)[1]
+        if split is None or split_in(folder.name) in (split, None)
+    ]
+    yield [home.parent]
+    # Any other neighbour may be another dataset, whose files have the same names.
+    yield [folder for folder in list_folder(home.parent)[1] if _IMAGES.fullmatch(folder.name)]
 
 
-def _holding_most(folders: list[Path], names: Sequence[str], split: str | None) -> list[Path]:
+def _holding_most(folders: list[Path], names: Sequence[str]) -> list[Path]:
     counts = {
-        folder: count
+        folder: sum(os.path.isfile(image_path(folder, name)) for name in names)
         for folder in folders
-        if (count := sum(os.path.isfile(image_path(folder, name)) for name in names))
     }
-    of_split = {
-        folder: n for folder, n in counts.items() if split and split_in(folder.name) == split
-    }
-    counts = of_split or counts
-    return [folder for folder, count in counts.items() if count == max(counts.values())]
+    return [folder for folder, count in counts.items() if count == max(1, *counts.values())]

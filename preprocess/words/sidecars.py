@@ -1,7 +1,9 @@
 """Images with a label file each, beside them or in a folder of labels."""
 
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from ...pipeline.errors import ShardlineError
@@ -11,8 +13,12 @@ from .layout import Entry, Layout, ReadOptions, is_image_name
 
 NAME = "a label file per image"
 
+_MAX_SIBLINGS = 8
 
-def label_key(path: Path) -> Path | None:
+_log = logging.getLogger(__name__)
+
+
+def _label_key(path: Path) -> Path | None:
     """`a.txt`, `a.gt.txt` and `a.jpg.txt` all label `a.jpg`."""
     name = path.name
     if not name.lower().endswith(".txt"):
@@ -21,49 +27,64 @@ def label_key(path: Path) -> Path | None:
     return path.with_name(name or path.name)
 
 
-def in_one_folder(folder: Path, files: Sequence[Path], options: ReadOptions) -> Layout:
-    images = [path for path in files if is_image_name(path.name)]
-    labels = {key: path for path in files if (key := label_key(path))}
-    pairs = [(image, labels.get(image) or labels.get(image.with_suffix(""))) for image in images]
+def pairs_in(files: Sequence[Path]) -> list[tuple[Path, Path | None]]:
+    """Each image among `files`, with its label file if it has one."""
+    return _pair(files, {key: path for path in files if (key := _label_key(path))})
+
+
+def in_one_folder(
+    folder: Path, pairs: Sequence[tuple[Path, Path | None]], options: ReadOptions
+) -> Layout:
     return Layout(NAME, folder, partial(_entries, pairs, [], options))
 
 
-def labels_beside_images(files: Sequence[Path]) -> set[Path]:
-    images = [path for path in files if is_image_name(path.name)]
-    keys = {*images, *(image.with_suffix("") for image in images)}
-    return {path for path in files if label_key(path) in keys}
-
-
-def in_two_folders(folder: Path, subfolders: Sequence[Path], options: ReadOptions) -> Layout | None:
+def in_sibling_folders(subfolders: Sequence[Path], options: ReadOptions) -> Layout | None:
     """One subfolder of label files that mirrors one subfolder of images."""
-    if not 2 <= len(subfolders) <= 8:
+    if not 2 <= len(subfolders) <= _MAX_SIBLINGS:
         return None
-    images, labels = {}, {}
-    for subfolder in subfolders:
-        files = list(walk_files(subfolder))
-        if found := [path for path in files if is_image_name(path.name)]:
-            images[subfolder] = found
-        elif keys := {key.relative_to(subfolder): p for p in files if (key := label_key(p))}:
-            labels[subfolder] = keys
-    layouts = []
-    for image_folder, paths in images.items():
-        names = [path.relative_to(image_folder) for path in paths]
-        for label_folder, by_key in labels.items():
-            matched = [by_key.get(name) or by_key.get(name.with_suffix("")) for name in names]
-            if any(matched):
-                used = set(matched)
-                orphans = [path for path in by_key.values() if path not in used]
-                pairs = list(zip(paths, matched, strict=True))
-                layouts.append((image_folder, label_folder, pairs, orphans))
-    if not layouts:
-        return None
-    if len(layouts) > 1:
-        choices = "; ".join(f"{a.name} with {b.name}" for a, b, *_ in layouts)
+    label_folders = list(filter(_starts_with_labels, subfolders))
+    image_folders = [folder for folder in subfolders if folder not in label_folders]
+    found = {
+        (images, labels): layout
+        for labels in label_folders
+        for images in image_folders
+        if (layout := in_two_folders(images, labels, options))
+    }
+    if len(found) > 1:
+        choices = "; ".join(f"{images.name} with {labels.name}" for images, labels in found)
         raise ShardlineError(
-            f"{folder} pairs images with label files in several ways: {choices}. "
-            "Name the folder of labels as the source, and that of the images with --images."
+            f"{subfolders[0].parent} pairs images with label files in several ways: {choices}. "
+            "Name a folder of labels as the source, and that of its images with --images."
         )
-    return Layout(NAME, folder, partial(_entries, *layouts[0][2:], options))
+    for pair, layout in found.items():
+        if others := [folder.name for folder in subfolders if folder not in pair]:
+            _log.warning("Reading %s with %s, and not %s.", *pair, ", ".join(others))
+        return layout
+    return None
+
+
+def in_two_folders(image_folder: Path, label_folder: Path, options: ReadOptions) -> Layout | None:
+    labels = {
+        image_folder / key.relative_to(label_folder): path
+        for path in walk_files(label_folder)
+        if (key := _label_key(path))
+    }
+    pairs = _pair(walk_files(image_folder), labels)
+    if not (used := {label for _, label in pairs if label}):
+        return None
+    orphans = [path for path in labels.values() if path not in used]
+    return Layout(NAME, label_folder, partial(_entries, pairs, orphans, options))
+
+
+def _pair(files: Iterable[Path], labels: Mapping[Path, Path]) -> list[tuple[Path, Path | None]]:
+    images = (path for path in files if is_image_name(path.name))
+    return [(image, labels.get(image) or labels.get(image.with_suffix(""))) for image in images]
+
+
+def _starts_with_labels(folder: Path) -> bool:
+    """A glance, since the folder may hold millions of images."""
+    files = list(islice(walk_files(folder), 20))
+    return any(map(_label_key, files)) and not any(is_image_name(path.name) for path in files)
 
 
 def _entries(

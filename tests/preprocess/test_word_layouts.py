@@ -115,6 +115,13 @@ def test_images_are_found_in_a_nearby_folder(source, out, place):
     assert Packed(out, source).sources == ["imgs/a.png"]
 
 
+def test_another_datasets_or_splits_images_are_never_taken(source, out, tmp_path):
+    save_images(tmp_path / "other dataset", ["a.png"])
+    save_images(source / "train", ["a.png"])
+    (source / "gt_test.txt").write_text("a.png\tx\n")
+    assert "--images" in refusal(out, source)
+
+
 def test_two_candidate_folders_or_lists_need_a_choice(source, out):
     save_images(source, ["one/a.png", "two/a.png"])
     (source / "l.txt").write_text("a.png\tx\n")
