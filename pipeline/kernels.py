@@ -5,6 +5,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
@@ -21,10 +22,19 @@ def kernel(function: _Function) -> _Function:
     Kernels are serial, and the loader's threads call them side by side: Numba's own `parallel=True`
     aborts when two threads use it, and breaks forked children.
     """
+    return _compile(function, nogil=True)
+
+
+def brief_kernel(function: _Function) -> _Function:
+    """For microseconds of work, where handing over the GIL would cost more than the work."""
+    return _compile(function, nogil=False)
+
+
+def _compile(function: _Function, nogil: bool) -> _Function:
     try:
-        return cast(_Function, numba.njit(nogil=True, cache=True)(function))
+        return cast(_Function, numba.njit(nogil=nogil, cache=True)(function))
     except RuntimeError:  # No folder for the cache is writable.
-        return cast(_Function, numba.njit(nogil=True)(function))
+        return cast(_Function, numba.njit(nogil=nogil)(function))
 
 
 def _pointer(typing_context: Any, address: Any) -> Any:
@@ -34,12 +44,26 @@ def _pointer(typing_context: Any, address: Any) -> Any:
     return types.CPointer(types.uint8)(types.int64), generate
 
 
+def _warm_cache(typing_context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        number = cgutils.int32_t
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, number, number, number])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        target = builder.inttoptr(arguments[0], cgutils.voidptr_t)
+        builder.call(function, [target, number(0), number(2), number(1)])  # To read, from L2, data.
+
+    return types.void(types.int64), generate
+
+
 pointer = intrinsic(_pointer)
+warm_cache = intrinsic(_warm_cache)  # A hint to fetch one cache line. It never faults.
 
 
 @kernel
 def copy_ranges(addresses: Integers, sizes: Integers, out: Bytes) -> None:
     """Copy memory ranges into `out`, end to end. The caller vouches for the ranges."""
+    for address in addresses:  # So that the cache misses overlap.
+        warm_cache(address)
     start = 0
     for i in range(len(addresses)):
         source = numba.carray(pointer(addresses[i]), sizes[i])
@@ -47,3 +71,15 @@ def copy_ranges(addresses: Integers, sizes: Integers, out: Bytes) -> None:
         for j in range(len(target)):
             target[j] = source[j]
         start += sizes[i]
+
+
+@brief_kernel
+def copy_small_ranges(addresses: Integers, sizes: Integers, out: Bytes) -> None:
+    copy_ranges(addresses, sizes, out)
+
+
+@brief_kernel
+def copy_rows(tables: Integers, rows: Integers, out: Bytes) -> None:
+    """Copy row `rows[i]` of the table at `tables[i]`, for each i, into `out`."""
+    width = len(out) // len(rows)
+    copy_ranges(tables + rows * width, np.full(len(rows), width), out)

@@ -10,7 +10,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from .kernels import Bytes, Integers, kernel
+from .kernels import Bytes, Integers, brief_kernel, kernel
 
 VERSION = 1
 
@@ -68,7 +68,7 @@ def _encipher(value: np.uint64, bits: int, key: np.uint64) -> np.uint64:
     return value
 
 
-@kernel
+@brief_kernel
 def _permute(positions: Integers, size: int, bits: int, key: np.uint64) -> Integers:
     samples = np.empty_like(positions)
     for i in range(len(positions)):
@@ -79,7 +79,7 @@ def _permute(positions: Integers, size: int, bits: int, key: np.uint64) -> Integ
     return samples
 
 
-@kernel
+@brief_kernel
 def _hash_positions(positions: Integers, key: np.uint64) -> Integers:
     seeds = np.empty_like(positions)
     for i in range(len(positions)):

@@ -18,9 +18,10 @@ def prefetch(
         yield from map(function, items)
         return
     items = iter(items)
+    depth = workers + (workers + 1) // 2  # Any deeper, and batches leave the CPU's cache unread.
     threads = ThreadPoolExecutor(workers, "shardline-loader")
     try:
-        ahead = deque(threads.submit(function, item) for item in islice(items, 2 * workers))
+        ahead = deque(threads.submit(function, item) for item in islice(items, depth))
         while ahead:
             ahead[0].result()
             ahead.extend(threads.submit(function, item) for item in islice(items, 1))

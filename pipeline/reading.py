@@ -60,9 +60,5 @@ def _read_text(lease: Lease, name: str) -> list[str]:
     column = pa.LargeStringArray.from_buffers(
         len(lease), pa.py_buffer(offsets), pa.py_buffer(content)
     )
-    try:
-        texts: list[str] = column.to_pylist()
-    except UnicodeDecodeError as error:
-        stored = [piece.tobytes() for piece in read_stored(lease, name)]
-        raise lease.damaged(stored.index(error.object), name, error) from error
+    texts: list[str] = column.to_pylist()
     return texts

@@ -14,7 +14,7 @@ from .errors import ShardlineError
 from .format import index as index_format
 from .format.fields import Field
 from .format.manifest import Manifest, Shard
-from .kernels import Bytes, Integers, copy_ranges
+from .kernels import Bytes, Integers, brief_kernel, copy_ranges, copy_rows, copy_small_ranges
 
 MAX_MAPPED_SHARDS = 8192  # Two mappings each; Linux allows a process 65,530.
 
@@ -22,12 +22,13 @@ MAX_MAPPED_SHARDS = 8192  # Two mappings each; Linux allows a process 65,530.
 class _Slot(IntEnum):
     """Where, in a shard's table of addresses, each of a field's arrays is."""
 
-    DATA = 0
+    DATA = 0  # The shard, or for text the index's copy, which is dense and so stays in cache.
     OFFSETS = 1
     SIZES = 2
     SHAPES = 3
     CODECS = 4
     NUMBERS = 5
+    ENDS = 6  # For text, in place of sizes.
 
 
 class _MappedShard:
@@ -73,13 +74,13 @@ class Store:
         return index_format.read_index(path, shard.samples)
 
     def lease(self, samples: Integers) -> "Lease":
-        numbers = self.starts.searchsorted(samples, side="right") - 1
+        numbers, rows = _locate(self.starts, samples)
         with self._lock:
             if not self._is_mapped[numbers].all():
                 for number in np.unique(numbers[~self._is_mapped[numbers]]).tolist():
                     self._map(number)
-            rows = samples - self.starts[numbers]
-            lease = Lease(self, numbers, rows, self._mapped[numbers], self._addresses[numbers])
+            addresses = _columns_of(self._addresses, numbers)
+            lease = Lease(self, numbers, rows, self._mapped[numbers], addresses)
             # A lease keeps its shards alive, so forgetting them here is always safe.
             while len(self._mapping_order) > MAX_MAPPED_SHARDS:
                 oldest = self._mapping_order.popleft()
@@ -109,7 +110,7 @@ class Lease:
         self._numbers = numbers
         self._rows = rows
         self._shards = shards
-        self._addresses = dict(zip(self.fields, addresses.transpose(1, 2, 0), strict=True))
+        self._addresses = dict(zip(self.fields, addresses, strict=True))
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -117,7 +118,11 @@ class Lease:
     def ranges(self, name: str) -> tuple[Integers, Integers]:
         """The address and size of each sample's stored value."""
         offsets = self._pick(name, _Slot.OFFSETS, np.int64)
-        return self._addresses[name][_Slot.DATA] + offsets, self._pick(name, _Slot.SIZES, np.int64)
+        if self.fields[name].type == "text":
+            sizes = self._pick(name, _Slot.ENDS, np.int64) - offsets
+        else:
+            sizes = self._pick(name, _Slot.SIZES, np.int64)
+        return self._addresses[name][_Slot.DATA] + offsets, sizes
 
     def copy(self, name: str) -> tuple[Bytes, Integers]:
         """The stored values end to end, and the offsets between them."""
@@ -125,7 +130,7 @@ class Lease:
         offsets = np.zeros(len(self) + 1, np.int64)
         sizes.cumsum(out=offsets[1:])
         content = np.empty(offsets[-1], np.uint8)
-        copy_ranges(addresses, sizes, content)
+        (copy_ranges if len(content) > 16_384 else copy_small_ranges)(addresses, sizes, content)
         return content, offsets
 
     def shapes(self, name: str) -> list[list[int]]:
@@ -155,10 +160,29 @@ class Lease:
 
     def _pick(self, name: str, slot: _Slot, dtype: DTypeLike, per_row: int = 1) -> NDArray[Any]:
         values = np.empty(len(self) * per_row, dtype)
-        width = values.itemsize * per_row
-        addresses = self._addresses[name][slot] + self._rows * width
-        copy_ranges(addresses, np.full(len(self), width), values.view(np.uint8))
+        copy_rows(self._addresses[name][slot], self._rows, values.view(np.uint8))
         return values
+
+
+@brief_kernel
+def _locate(starts: Integers, samples: Integers) -> tuple[Integers, Integers]:
+    """Each sample's shard, and its row there."""
+    numbers = np.empty_like(samples)
+    for i in range(len(samples)):
+        numbers[i] = np.searchsorted(starts, samples[i], side="right") - 1
+    return numbers, samples - starts[numbers]
+
+
+@brief_kernel
+def _columns_of(addresses: Integers, numbers: Integers) -> Integers:
+    """From shard×field×slot to field×slot×sample."""
+    _, fields, slots = addresses.shape
+    chosen = np.empty((fields, slots, len(numbers)), np.int64)
+    for field in range(fields):
+        for slot in range(slots):
+            for i in range(len(numbers)):
+                chosen[field, slot, i] = addresses[numbers[i], field, slot]
+    return chosen
 
 
 def _checked_arrays(
@@ -171,6 +195,13 @@ def _checked_arrays(
 
     if field.type == "number":
         return {_Slot.NUMBERS: array(index[name], np.dtype(field.dtype))}
+    if field.type == "text":
+        if index[name].type != pa.large_string() or index[name].null_count:
+            raise ValueError("the column is not text")
+        _, bounds, text = index[name].buffers()
+        bounds = np.frombuffer(bounds, np.int64, index.num_rows + 1)
+        content = np.frombuffer(text, np.uint8)
+        return {_Slot.DATA: content, _Slot.OFFSETS: bounds[:-1], _Slot.ENDS: bounds[1:]}
     parts = index[index_format.parts_column(name)].flatten()
     offsets, sizes = array(parts.field("offset"), np.uint64), array(parts.field("size"), np.uint64)
     if max(offsets.max(), sizes.max(), (offsets + sizes).max()) > data_size:

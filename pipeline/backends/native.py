@@ -42,7 +42,7 @@ class NativeBackend:
 
     def load_field(self, lease: Lease, name: str) -> torch.Tensor | list[Any]:
         if name in self._kernels:
-            return torch.from_numpy(self._normalized(lease, name)).permute(0, 3, 1, 2)
+            return torch.from_numpy(self._normalized(lease, name).transpose(0, 3, 1, 2))
         value = self._read(lease, name)
         if isinstance(value, np.ndarray):
             return torch.from_numpy(value)

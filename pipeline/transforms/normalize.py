@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..batch import Batch
 from ..errors import ShardlineError
-from ..kernels import Integers, kernel, pointer
+from ..kernels import Integers, kernel, pointer, warm_cache
 
 Floats = NDArray[np.float32]
 
@@ -71,8 +71,11 @@ class NormalizeKernel:
 def _normalize(addresses: Integers, mean: Floats, scale: Floats, out: Floats) -> None:
     size = out.shape[1]
     for i in range(len(addresses)):
+        following = addresses[min(i + 1, len(addresses) - 1)]
         for start in range(0, size, len(mean)):
             target = out[i, start : start + len(mean)]
+            for line in range(0, len(target), 64):  # The CPU cannot foresee a shuffle, but we can.
+                warm_cache(following + start + line)
             source = numba.carray(pointer(addresses[i] + start), len(target))
             for j in range(len(target)):
                 target[j] = (np.float32(source[j]) - mean[j]) * scale[j]

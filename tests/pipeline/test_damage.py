@@ -67,7 +67,7 @@ def test_missing_and_cut_files_are_named(tmp_path, name, size):
         ("_parts.image", "offset", 10**9),
         ("_parts.image", "offset", 2**64 - 1000),
         ("_parts.image", "size", 2999),
-        ("_parts.text", "size", 2**63),
+        ("_parts.image", "size", 2**63),
         ("_shape.image", None, 21),
     ],
 )
@@ -112,10 +112,11 @@ def test_an_undecodable_image_names_its_sample_and_the_loader_survives(tmp_path,
     assert [batch["number"].tolist() for batch in loader] == [[8, 9, 10, 11]]
 
 
-def test_invalid_text_names_its_sample(tmp_path):
+def test_invalid_text_names_its_file(tmp_path):
     folder = packed(tmp_path)
-    flip_byte(*find(folder, b"word9"))
-    with pytest.raises(ShardlineError, match=r"field 'text' of sample 9 \(item 9\)"):
+    path = folder / "shard-000002.meta"
+    flip_byte(path, path.read_bytes().index(b"word9"))
+    with pytest.raises(ShardlineError, match=r"shard-000002\.meta is damaged"):
         list(Loader(Dataset(folder), 12))
 
 
