@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import torch
 from nvidia.dali import Pipeline, fn, types
-
 from torch.utils.dlpack import from_dlpack
 
 from .. import images

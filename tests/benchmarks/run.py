@@ -111,7 +111,9 @@ def table(rows):
 
 
 @click.command(context_settings={"show_default": True})
-@click.option("--storage", "storages", type=click.Choice(list(STORAGES)), multiple=True)
+@click.option(
+    "--storage", "storages", type=click.Choice(list(STORAGES)), multiple=True, default=["raw"]
+)
 @click.option("--count", type=click.IntRange(min=BATCH_SIZE), default=40_000, help="Crops.")
 @click.option("--rounds", type=click.IntRange(min=1), default=5, help="Turns for each loader.")
 @click.option("--threads", type=click.IntRange(min=1), default=usable_cores(), help="Per loader.")
@@ -123,7 +125,7 @@ def main(storages, count, rounds, threads, as_json):
     with TemporaryDirectory(prefix="shardline-bench-") as folder:
         print(f"Making {count:,} crops", file=sys.stderr)
         Crops.make(Path(folder), count)
-        for storage in storages or STORAGES:
+        for storage in storages:
             rows = measure(Path(folder), storage, threads, rounds)
             results += rows
             if not as_json:

@@ -114,9 +114,9 @@ def test_an_undecodable_image_names_its_sample_and_the_loader_survives(tmp_path,
 
 def test_invalid_text_names_its_file(tmp_path):
     folder = packed(tmp_path)
-    path = folder / "shard-000002.meta"
-    flip_byte(path, path.read_bytes().index(b"word9"))
-    with pytest.raises(ShardlineError, match=r"shard-000002\.meta is damaged"):
+    path = folder / "shard-000000.meta"
+    flip_byte(path, path.read_bytes().index(b"word1"))
+    with pytest.raises(ShardlineError, match=r"shard-000000\.meta is damaged"):
         list(Loader(Dataset(folder), 12))
 
 
