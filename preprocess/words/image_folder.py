@@ -42,11 +42,12 @@ def find_image_folder(list_path: Path, names: Sequence[str], options: ReadOption
 
 def _nearby(home: Path, split: str | None) -> Iterator[list[Path]]:
     yield [home]
-    yield [
-        folder
-        for folder in list_folder(home)[1]
-        if split is None or split_in(folder.name) in (split, None)
-    ]
+    inside = list_folder(home)[1]
+    if split is None:
+        yield inside
+    else:  # A list of one split never takes another's images.
+        for name in (split, None):
+            yield [folder for folder in inside if split_in(folder.name) == name]
     yield [home.parent]
     # Any other neighbour may be another dataset, whose files have the same names.
     yield [folder for folder in list_folder(home.parent)[1] if _IMAGES.fullmatch(folder.name)]
