@@ -95,13 +95,9 @@ def encode_png(pixels: Pixels) -> bytes:
     return file.getvalue()
 
 
-def fitted_width(height: int, width: int, size: tuple[int, int]) -> int:
-    return min(size[1], math.ceil(size[0] * width / height))
-
-
 def fit_image(image: Image.Image, size: tuple[int, int]) -> Pixels:
     """Scale to the height of `size`. Squeeze a wider image; repeat a narrower one's last column."""
-    width = fitted_width(image.height, image.width, size)
+    width = min(size[1], math.ceil(size[0] * image.width / image.height))
     scaled = np.asarray(image.resize((width, size[0]), Image.Resampling.BICUBIC))
     return scaled.take(np.arange(size[1]), axis=1, mode="clip")
 

@@ -9,13 +9,16 @@ from typing import Any
 import numpy as np
 import torch
 import torch.distributed
+from numpy.typing import ArrayLike, NDArray
 
 from .backends import make_backend
 from .batch import Batch, Transform
 from .dataset import Dataset
 from .devices import Uploader, resolve_device
 from .errors import ShardlineError, check_version
-from .order import Order
+from .format.fields import Field
+from .kernels import Integers
+from .order import Order, ReplacementOrder
 from .prefetch import prefetch
 from .store import Lease
 
@@ -36,6 +39,9 @@ class Loader:
         device: Where tensors arrive. `index` and `seed` stay on the CPU.
         rank, world_size: By default, those of torch.distributed.
         drop_last: Leave out an epoch's last global batch if it is not full.
+        fields: Read only these.
+        replacement: Draw each sample independently. An epoch is still `len(data)` samples.
+        weights: Draw with replacement, in proportion to an index column or to one number a sample.
     """
 
     def __init__(
@@ -52,6 +58,9 @@ class Loader:
         rank: int | None = None,
         world_size: int | None = None,
         drop_last: bool = False,
+        fields: Sequence[str] | None = None,
+        replacement: bool = False,
+        weights: str | ArrayLike | None = None,
     ) -> None:
         if not isinstance(data, Dataset):
             raise ShardlineError(f"A Loader takes a Dataset, not a {type(data).__name__}.")
@@ -61,11 +70,19 @@ class Loader:
         self._rank, self._world_size = _rank_and_world_size(rank, world_size)
         self._global_batch = operator.index(batch_size) * self._world_size
         self._order = Order(len(data), shuffle, operator.index(seed))
+        if replacement or weights is not None:
+            if not shuffle:
+                raise ShardlineError(
+                    "Drawing with replacement is random, so it needs shuffle=True."
+                )
+            self._order = ReplacementOrder(len(data), self._order.seed, _weights(data, weights))
         self._drop_last = drop_last
         self._workers = workers
         device = resolve_device(device)
         self._uploader = Uploader(device)
-        self._backend = make_backend(backend, data.fields, list(transforms), device, workers)
+        self._backend = make_backend(
+            backend, _chosen(data, fields), list(transforms), device, workers
+        )
         self._epoch = 0
         self._position = 0  # Samples of this epoch that all ranks together have handed out.
 
@@ -107,7 +124,7 @@ class Loader:
         own = self.state_dict()
         for key, advice in [
             ("fingerprint", "Use the same dataset and views"),
-            ("order", "Use the same shuffle and seed"),
+            ("order", "Use the same shuffle, seed and weights"),
         ]:
             if state.get(key) != own[key]:
                 raise ShardlineError(
@@ -143,26 +160,52 @@ class Loader:
         index = self._order.samples(epoch, positions % size)  # Padding wraps to the epoch's start.
         lease = self._data._lease(index)
         index[positions >= size] = -1
+        seeds = self._order.seeds(epoch, positions)
+        try:
+            return self._assemble(lease, index, seeds)
+        except Exception as error:
+            sources = ", ".join(lease.source(i) for i in range(len(lease)))
+            error.add_note(f"While loading the samples from: {sources}")
+            raise
+
+    def _assemble(self, lease: Lease, index: Integers, seeds: Integers) -> Batch:
         with self._uploader.side_stream():
-            batch = self._uploader.upload(self._backend.load(lease))
+            batch = self._uploader.upload(self._backend.load(lease, seeds))
             batch["index"] = torch.from_numpy(index)
-            batch["seed"] = torch.from_numpy(self._order.seeds(epoch, positions))
+            batch["seed"] = torch.from_numpy(seeds)
             for transform in self._backend.remaining:
-                batch = _apply(transform, batch, lease)
+                if not isinstance(batch := transform(batch), dict):
+                    raise ShardlineError(f"The transform {transform} must return the batch.")
             self._uploader.finish()
         return batch
 
 
-def _apply(transform: Transform, batch: Batch, lease: Lease) -> Batch:
-    try:
-        result = transform(batch)
-    except Exception as error:
-        sources = ", ".join(lease.source(i) for i in range(len(lease)))
-        error.add_note(f"While transforming the samples from: {sources}")
-        raise
-    if not isinstance(result, dict):
-        raise ShardlineError(f"The transform {transform} must return the batch.")
-    return result
+def _chosen(data: Dataset, names: Sequence[str] | None) -> Mapping[str, Field]:
+    if names is None:
+        return data.fields
+    names = [names] if isinstance(names, str) else names
+    if unknown := [name for name in names if name not in data.fields]:
+        raise ShardlineError(
+            f"{data._folder} has no field {unknown[0]!r}. It has {', '.join(data.fields)}."
+        )
+    return {name: data.fields[name] for name in names}
+
+
+def _weights(data: Dataset, weights: str | ArrayLike | None) -> NDArray[np.float64] | None:
+    if weights is None:
+        return None
+    values = data.column(weights).to_numpy() if isinstance(weights, str) else np.asarray(weights)
+    what = f"The weights in {weights!r}" if isinstance(weights, str) else "The weights"
+    if values.dtype.kind not in "biuf" or values.shape != (len(data),):
+        raise ShardlineError(f"{what} must be {len(data):,} numbers, one for each sample.")
+    values = np.ascontiguousarray(values, np.float64)
+    if len(bad := np.flatnonzero(~np.isfinite(values) | (values < 0))):
+        raise ShardlineError(
+            f"{what} must be finite and from 0 up; sample {bad[0]} has {values[bad[0]]}."
+        )
+    if not 0 < values.sum() < np.inf:
+        raise ShardlineError(f"{what} add up to {values.sum()}, so nothing can be drawn.")
+    return values
 
 
 def _rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int, int]:

@@ -19,7 +19,7 @@ _MIN_BITS = 8  # A Feistel network on fewer bits is a poor shuffle.
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Order:
     size: int
     shuffle: bool
@@ -39,6 +39,24 @@ class Order:
     def seeds(self, epoch: int, positions: Integers) -> Integers:
         """A non-negative seed for each position of an epoch."""
         return _hash_positions(positions, hash_key("rows", self.seed, epoch))
+
+
+class ReplacementOrder(Order):
+    """Each position draws a sample by itself, evenly or by weight. Weights take 8 bytes a sample."""
+
+    def __init__(self, size: int, seed: int, weights: NDArray[np.float64] | None) -> None:
+        super().__init__(size, True, seed)
+        self._bounds = None if weights is None else weights.cumsum()
+        self._weights_hash = None if weights is None else xxhash.xxh3_128_hexdigest(weights.data)
+
+    def describe(self) -> dict[str, object]:
+        return super().describe() | {"kind": "replacement", "weights": self._weights_hash}
+
+    def samples(self, epoch: int, positions: Integers) -> Integers:
+        shares = draw_uniform(positions, hash_key("draws", self.seed, epoch), 1)[:, 0]
+        if self._bounds is None:
+            return (shares * self.size).astype(np.int64)
+        return self._bounds.searchsorted(shares * self._bounds[-1], side="right")
 
 
 def hash_key(*parts: object) -> np.uint64:
@@ -85,6 +103,18 @@ def _hash_positions(positions: Integers, key: np.uint64) -> Integers:
     for i in range(len(positions)):
         seeds[i] = _mix(key + np.uint64(positions[i]) * _GOLDEN) >> np.uint64(1)
     return seeds
+
+
+@brief_kernel
+def draw_uniform(seeds: Integers, key: np.uint64, count: int) -> NDArray[np.float64]:
+    """`count` numbers in [0, 1) for each seed."""
+    shares = np.empty((len(seeds), count))
+    for i in range(len(seeds)):
+        state = _mix(key + np.uint64(seeds[i]) * _GOLDEN)
+        for j in range(count):
+            state += _GOLDEN
+            shares[i, j] = (_mix(state) >> np.uint64(11)) / 2.0**53
+    return shares
 
 
 @kernel

@@ -27,12 +27,14 @@ def read_field(lease: Lease, name: str, allocate: Allocate = np.empty) -> NDArra
     shape, dtype = field.fixed_shape, np.dtype(field.dtype)
     if field.encoding != "raw":
         if shape is None:
-            return _decode(lease, name, [np.empty(s, np.uint8) for s in lease.shapes(name)])
+            return _decode(
+                lease, name, [np.empty(s, np.uint8) for s in lease.shapes(name).tolist()]
+            )
         batch = allocate((len(lease), *shape), np.uint8)
         _decode(lease, name, list(batch))
         return batch
     if shape is None:
-        pieces = zip(read_stored(lease, name), lease.shapes(name), strict=True)
+        pieces = zip(read_stored(lease, name), lease.shapes(name).tolist(), strict=True)
         return [piece.view(dtype).reshape(shape) for piece, shape in pieces]
     batch = allocate((len(lease), *shape), dtype)
     copy_ranges(*lease.ranges(name), batch.reshape(-1).view(np.uint8))

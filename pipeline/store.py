@@ -133,12 +133,9 @@ class Lease:
         (copy_ranges if len(content) > 16_384 else copy_small_ranges)(addresses, sizes, content)
         return content, offsets
 
-    def shapes(self, name: str) -> list[list[int]]:
+    def shapes(self, name: str) -> Integers:
         axes = len(self.fields[name].shape or ())
-        shapes: list[list[int]] = (
-            self._pick(name, _Slot.SHAPES, np.int64, axes).reshape(-1, axes).tolist()
-        )
-        return shapes
+        return self._pick(name, _Slot.SHAPES, np.int64, axes).reshape(-1, axes)
 
     def codecs(self, name: str) -> Bytes:
         return self._pick(name, _Slot.CODECS, np.uint8)

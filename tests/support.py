@@ -62,6 +62,12 @@ def picture(seed, height=20, width=50):
     return np.array(Image.fromarray(coarse).resize((width, height), Image.Resampling.BICUBIC))
 
 
+def resized(pixels, height, width, method):
+    """By Pillow, down and then across. Left to itself, it picks the order by the sizes."""
+    image, resample = Image.fromarray(pixels), Image.Resampling[method.upper()]
+    return np.array(image.resize((image.width, height), resample).resize((width, height), resample))
+
+
 def image_file(pixels, format="PNG", **options):
     file = io.BytesIO()
     image = pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)

@@ -10,8 +10,9 @@ import torch
 from ..batch import Batch, Transform
 from ..errors import ShardlineError
 from ..format.fields import Field
+from ..kernels import Integers
 from ..store import Lease
-from .fusion import plan_images
+from .fusion import Fusion
 from .native import NativeBackend
 
 BACKENDS = ("auto", "native", "dali")
@@ -23,7 +24,7 @@ class Backend(Protocol):
     name: str
     remaining: list[Transform]  # The transforms that `load` has not applied.
 
-    def load(self, lease: Lease) -> Batch:
+    def load(self, lease: Lease, seeds: Integers) -> Batch:
         """Called from several threads at once."""
 
 
@@ -36,13 +37,16 @@ def make_backend(
 ) -> Backend:
     if name not in BACKENDS:
         raise ShardlineError(f"Unknown backend {name!r}. Choose from {', '.join(BACKENDS)}.")
-    plans, remaining = plan_images(fields, transforms)
+    fusion = Fusion(fields, transforms)
     if name == "auto":
-        has_work = any(plan.fit or plan.field.encoding != "raw" for plan in plans.values())
+        has_work = any(
+            plan.field.is_rgb and (plan.is_moved or plan.field.encoding != "raw")
+            for plan in fusion.plans.values()
+        )
         name = "dali" if device.type == "cuda" and has_work and _has_dali() else "native"
         _log.info("Loading with the %s backend.", name)
     if name == "native":
-        return NativeBackend(plans, remaining, device, workers)
+        return NativeBackend(fusion, device, workers)
     if not _has_dali():
         raise ShardlineError(
             "The dali backend needs NVIDIA DALI, which runs on Linux. In Shardline's folder, run "
@@ -50,7 +54,7 @@ def make_backend(
         )
     from .dali import DaliBackend
 
-    return DaliBackend(plans, remaining, device, workers)
+    return DaliBackend(fusion, device, workers)
 
 
 def _has_dali() -> bool:

@@ -1,26 +1,29 @@
-"""The DALI backend: our order feeds `external_source`, and DALI decodes, fits and normalises."""
+"""The DALI backend: our order and parameters feed a DALI pipeline."""
 
 import threading
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from nvidia.dali import Pipeline, fn, types
 from torch.utils.dlpack import from_dlpack
 
 from .. import images
-from ..batch import Batch, Transform
+from ..batch import Batch
 from ..buffers import BufferPool
 from ..errors import ShardlineError
 from ..images import Codec
+from ..kernels import Integers
 from ..reading import read_field, read_stored
 from ..store import Lease
-from .fusion import ImagePlan
+from ..transforms.stages import Stage
+from .dali_graph import can_run, define_pipeline, stage_inputs
+from .fusion import Fusion, ImagePlan
 from .native import NativeBackend
 
 
 class DaliBackend:
-    """One pipeline, run a batch at a time.
+    """One pipeline, run a batch at a time, for the uint8 H×W×3 fields.
 
     The loader's threads prepare and finish other batches meanwhile. So the pipeline holds no
     position, random state or queued input of its own.
@@ -28,51 +31,48 @@ class DaliBackend:
 
     name = "dali"
 
-    def __init__(
-        self,
-        plans: dict[str, ImagePlan],
-        remaining: list[Transform],
-        device: torch.device,
-        workers: int,
-    ) -> None:
-        self.remaining = remaining
-        self._plans = plans
+    def __init__(self, fusion: Fusion, device: torch.device, workers: int) -> None:
+        self.remaining = fusion.remaining
+        self._fusion = fusion
         self._device_id = device.index if device.type == "cuda" else None
         self._threads = max(1, workers)
-        self._others = NativeBackend({}, [], device, workers)
-        self._pool = BufferPool(spare=(workers + 1) * len(plans))
+        self._others = NativeBackend(fusion, torch.device("cpu"), workers)
+        self._pool = BufferPool(spare=(workers + 1) * len(fusion.plans))
         self._lock = threading.Lock()
-        self._pipeline: Pipeline | None = None
+        self._pipeline: Any = None
 
-    def load(self, lease: Lease) -> Batch:
-        outputs = dict(zip(self._plans, self._run(lease), strict=True)) if self._plans else {}
+    def load(self, lease: Lease, seeds: Integers) -> Batch:
+        plans, stages = self._fusion.plans, self._fusion.stages(lease, seeds)
+        ours = {
+            name: stages.get(name, [])
+            for name, plan in plans.items()
+            if plan.field.is_rgb and all(map(can_run, stages.get(name, [])))
+        }
+        outputs = dict(zip(ours, self._run(lease, ours), strict=True)) if ours else {}
         return {
-            name: _to_torch(outputs[name], self._plans[name])
+            name: _to_torch(outputs[name], plans[name])
             if name in outputs
-            else self._others.load_field(lease, name)
-            for name in lease.fields
+            else self._others.load_field(lease, name, stages.get(name, []))
+            for name in self._fusion.names
         }
 
-    def _run(self, lease: Lease) -> Any:
+    def _run(self, lease: Lease, stages: Mapping[str, Sequence[Stage]]) -> Any:
         inputs = {}
-        for number, (name, plan) in enumerate(self._plans.items()):
+        for number, name in enumerate(stages):
             inputs[f"images{number}"] = self._images(lease, name)
-            if fit := plan.fit:
-                sizes = [
-                    (fit.size[0], images.fitted_width(height, width, fit.size))
-                    for height, width, _ in lease.shapes(name)
-                ]
-                inputs[f"sizes{number}"] = np.array(sizes, np.float32)
+            inputs |= stage_inputs(number, stages[name])
         with self._lock:
             try:
                 if self._pipeline is None or self._pipeline.max_batch_size < len(lease):
+                    chains = [(self._fusion.plans[name], stages[name]) for name in stages]
                     self._pipeline = define_pipeline(
-                        list(self._plans.values()), len(lease), self._threads, self._device_id
+                        chains, len(lease), self._threads, self._device_id
                     )
                 return self._pipeline.run(**inputs)
             except RuntimeError as error:
                 self._pipeline = None  # One bad sample spoils it for good.
-                self._others.load(lease)  # Unlike DALI, this names the bad sample.
+                for name in stages:
+                    read_field(lease, name)  # Unlike DALI, this names the bad sample.
                 raise ShardlineError(f"DALI could not load a batch: {error}") from error
 
     def _images(self, lease: Lease, name: str) -> Any:
@@ -89,54 +89,8 @@ class DaliBackend:
         return files
 
 
-def define_pipeline(
-    plans: list[ImagePlan], batch_size: int, threads: int, device_id: int | None
-) -> Pipeline:
-    """The same graph for the CPU (`device_id` None) and a GPU."""
-    pipeline = Pipeline(batch_size, threads, device_id, prefetch_queue_depth=1, exec_dynamic=True)
-    with pipeline:
-        on_gpu = device_id is not None
-        pipeline.set_outputs(*(_graph(number, plan, on_gpu) for number, plan in enumerate(plans)))
-    return pipeline
-
-
-def _graph(number: int, plan: ImagePlan, on_gpu: bool) -> Any:
-    is_raw = plan.field.encoding == "raw"
-    is_used_up = bool(plan.fit or plan.normalize or not is_raw)
-    image = fn.external_source(
-        name=f"images{number}",
-        batch=True,
-        dtype=types.UINT8,
-        ndim=3 if is_raw else 1,
-        layout="HWC" if is_raw else "",
-        no_copy=is_used_up,  # Otherwise the output would alias a buffer that we reuse.
-    )
-    if not is_raw:
-        image = fn.decoders.image(
-            image,
-            device="mixed" if on_gpu else "cpu",
-            output_type=types.RGB,
-            adjust_orientation=False,
-            jpeg_fancy_upsampling=True,
-        )
-    elif on_gpu:
-        image = image.gpu()
-    if plan.fit:
-        size = fn.external_source(name=f"sizes{number}", batch=True, dtype=types.FLOAT, ndim=1)
-        image = fn.resize(image, size=size, interp_type=types.INTERP_CUBIC, antialias=True)
-        image = fn.slice(
-            image, start=[0], shape=[plan.fit.size[1]], axes=[1], out_of_bounds_policy="edge"
-        )
-    if plan.normalize:
-        mean, std = plan.normalize._per_channel(3)
-        image = fn.crop_mirror_normalize(
-            image, mean=mean.tolist(), std=std.tolist(), dtype=types.FLOAT, output_layout="HWC"
-        )
-    return image
-
-
 def _to_torch(output: Any, plan: ImagePlan) -> torch.Tensor | list[torch.Tensor]:
-    if plan.shape is None:
+    if not plan.is_uniform:
         return [from_dlpack(sample) for sample in output]
     batch = from_dlpack(output.as_tensor())
     return batch.permute(0, 3, 1, 2) if plan.normalize else batch

@@ -1,53 +1,123 @@
 """Decide which transforms a backend applies while it loads."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
+import numpy as np
+
+from .. import transforms as stock
 from ..batch import Transform
 from ..errors import ShardlineError
 from ..format.fields import Field
-from ..transforms import Fit, Normalize
+from ..kernels import Integers
+from ..store import Lease
+from ..transforms import ColorJitter, Fit, Normalize, Rescale
+from ..transforms.base import StockTransform
+from ..transforms.geometric import Geometric
+from ..transforms.stages import Stage
+
+# Exactly these: a subclass may have its own `__call__`.
+_STOCK_TYPES = {getattr(stock, name) for name in stock.__all__}
 
 
-@dataclass
+@dataclasses.dataclass
 class ImagePlan:
-    """Decode, then fit, then normalise, for one uint8 H×W×3 field."""
+    """Decode, then move pixels, then normalise, for one H×W×C or H×W field."""
 
     field: Field
-    fit: Fit | None = None
+    is_uniform: bool  # Whether all results have one shape, and so stack.
+    is_moved: bool = False
     normalize: Normalize | None = None
 
-    @property
-    def shape(self) -> tuple[int, ...] | None:
-        """H×W×3 after fitting, if all samples share it."""
-        return (*self.fit.size, 3) if self.fit else self.field.fixed_shape
 
+class Fusion:
+    """The stock transforms ahead of the user's first own one, as far as they fit an `ImagePlan`."""
 
-def plan_images(
-    fields: Mapping[str, Field], transforms: Sequence[Transform]
-) -> tuple[dict[str, ImagePlan], list[Transform]]:
-    """Fuse the leading stock transforms. The first that cannot be fused ends the run."""
-    plans = {name: ImagePlan(field) for name, field in fields.items() if field.is_rgb}
-    for count, transform in enumerate(transforms):
-        if not _fuse(transform, plans, fields):
-            return plans, list(transforms[count:])
-    return plans, []
+    def __init__(self, fields: Mapping[str, Field], transforms: Sequence[Transform]) -> None:
+        _check_order(transforms)
+        self.names = list(fields)
+        self.plans = {
+            name: ImagePlan(field, field.fixed_shape is not None)
+            for name, field in fields.items()
+            if field.shape and len(field.shape) in (2, 3) and None not in field.shape[2:]
+        }
+        self.remaining: list[Transform] = []
+        self._geometric: list[Geometric] = []
+        self._unfused: set[str] = set()  # Fields that a remaining transform has to see first.
+        for count, transform in enumerate(transforms):
+            if not isinstance(transform, StockTransform) or type(transform) not in _STOCK_TYPES:
+                self.remaining += transforms[count:]
+                break
+            if not transform._names or not set(transform._names) <= fields.keys():
+                raise ShardlineError(
+                    f"{transform} names no field. The fields are {', '.join(fields)}."
+                )
+            if not self._fuse(transform):
+                self.remaining.append(transform)
+                self._unfused.update(transform._names)
 
+    def stages(self, lease: Lease, seeds: Integers) -> dict[str, list[Stage]]:
+        """Each moved field's stages for one batch."""
+        moved = [name for name, plan in self.plans.items() if plan.is_moved]
+        sizes = {name: np.ascontiguousarray(lease.shapes(name)[:, :2]) for name in moved}
+        stages: dict[str, list[Stage]] = {name: [] for name in moved}
+        for transform in self._geometric:
+            for name, further in transform._stages_by_field(sizes, seeds).items():
+                stages[name] += further
+                sizes[name] = further[-1].sizes
+        return stages
 
-def _fuse(transform: Transform, plans: dict[str, ImagePlan], fields: Mapping[str, Field]) -> bool:
-    if not isinstance(transform, Fit | Normalize) or type(transform) not in (Fit, Normalize):
-        return False  # A subclass may have its own `__call__`.
-    if transform.field not in fields:
-        raise ShardlineError(f"{transform} names no field. The fields are {', '.join(fields)}.")
-    plan = plans.get(transform.field)
-    if plan is None or plan.normalize:
-        return False
-    if isinstance(transform, Normalize):
-        if plan.shape is None:
+    def _fuse(self, transform: StockTransform) -> bool:
+        plans = [self.plans[name] for name in transform._names if name in self.plans]
+        if len(plans) < len(transform._names) or any(plan.normalize for plan in plans):
             return False
-        plan.normalize = transform
-    elif plan.shape != (*transform.size, 3):
-        if plan.fit:
+        if isinstance(transform, Normalize):
+            return self._fuse_normalize(transform, plans)
+        if not isinstance(transform, Geometric) or self._unfused.intersection(transform._names):
             return False
-        plan.fit = transform
-    return True
+        if isinstance(transform, Fit) and all(
+            not plan.is_moved and (plan.field.shape or ())[:2] == transform._fixed_size
+            for plan in plans
+        ):
+            return True  # Fitted at pack time already.
+        self._geometric.append(transform)
+        for plan in plans:
+            plan.is_moved = True
+            plan.is_uniform |= transform._fixed_size is not None
+        return True
+
+    def _fuse_normalize(self, normalize: Normalize, plans: list[ImagePlan]) -> bool:
+        if not all(plan.field.is_rgb and plan.is_uniform for plan in plans):
+            return False
+        names = set(normalize._names)
+        before = [
+            t for t in self.remaining if isinstance(t, StockTransform) and names & {*t._names}
+        ]
+        if before:
+            rescale = before[0]
+            if len(before) > 1 or not isinstance(rescale, Rescale):
+                return False
+            if set(rescale._names) != names or rescale.scale <= 0:
+                return False
+            # Two affine maps are one.
+            mean = (np.asarray(normalize.mean) - rescale.shift) / rescale.scale
+            std = np.asarray(normalize.std) / rescale.scale
+            normalize = Normalize(normalize.field, mean.tolist(), std.tolist())
+            self.remaining = [other for other in self.remaining if other is not rescale]
+        normalize._per_channel(3)
+        for name, plan in zip(normalize._names, plans, strict=True):
+            plan.normalize = dataclasses.replace(normalize, field=name)
+        return True
+
+
+def _check_order(transforms: Sequence[Transform]) -> None:
+    """Normalize moves the channels to the front, where a crop would take them for rows."""
+    normalized: set[str] = set()
+    for transform in transforms:
+        if isinstance(transform, Geometric | ColorJitter | Normalize):
+            if normalized.intersection(transform._names):
+                raise ShardlineError(
+                    f"{transform} takes H×W×C images, so it cannot follow Normalize."
+                )
+            if isinstance(transform, Normalize):
+                normalized.update(transform._names)

@@ -11,30 +11,27 @@ from numpy.typing import NDArray
 from ..batch import Batch
 from ..errors import ShardlineError
 from ..kernels import Integers, kernel, pointer, warm_cache
+from .base import StockTransform
 
 Floats = NDArray[np.float32]
 
 
 @dataclass(frozen=True)
-class Normalize:
+class Normalize(StockTransform):
     """(x - mean) / std, from N×H×W×C or N×H×W to float32 N×C×H×W, channels-last in memory.
 
-    `mean` and `std` are on the stored scale (0 to 255 for images): one number, or one per channel.
+    `mean` and `std` are on the scale of the input (0 to 255 for images): one number, or one per channel.
     """
 
-    field: str
     mean: float | Sequence[float]
     std: float | Sequence[float]
 
     def __post_init__(self) -> None:
-        if not (np.isfinite(self.mean).all() and (np.asarray(self.std) > 0).all()):
-            raise ShardlineError(f"{self} needs a finite mean and a positive std.")
+        is_valid = np.isfinite(self.mean).all() and (np.asarray(self.std) > 0).all()
+        self._require(is_valid, "a finite mean and a positive std")
 
     def __call__(self, batch: Batch) -> Batch:
-        value = batch[self.field]
-        if isinstance(value, list):
-            return batch | {self.field: [self._apply(image[None])[0] for image in value]}
-        return batch | {self.field: self._apply(value)}
+        return self._map(batch, self._apply)
 
     def _per_channel(self, channels: int) -> tuple[Floats, Floats]:
         """Mean and std. Every backend multiplies by the float32 `1 / std`, so that all agree."""
@@ -43,9 +40,8 @@ class Normalize:
             raise ShardlineError(f"{self} does not fit images with {channels} channels.")
         return np.resize(mean, channels), np.resize(std, channels)
 
-    def _apply(self, images: torch.Tensor) -> torch.Tensor:
-        if images.ndim < 3:
-            raise ShardlineError(f"{self} needs images, not the shape {tuple(images.shape[1:])}.")
+    def _apply(self, images: torch.Tensor, rows: slice) -> torch.Tensor:
+        self._require(images.ndim > 2, f"images, not the shape {tuple(images.shape[1:])}")
         if images.ndim == 3:
             images = images[..., None]
         mean, std = self._per_channel(images.shape[-1])

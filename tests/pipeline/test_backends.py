@@ -5,11 +5,10 @@ import math
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 
 from shardline.pipeline import Dataset, Field, Loader
-from shardline.pipeline.backends.fusion import plan_images
-from shardline.pipeline.transforms import Fit, Normalize
+from shardline.pipeline.backends.fusion import Fusion
+from shardline.pipeline.transforms import Fit, Flip, Normalize, RandomCrop, RandomResizedCrop
 from tests.support import (
     BACKENDS,
     CONTAINERS,
@@ -18,6 +17,7 @@ from tests.support import (
     needs_dali,
     picture,
     real_data,
+    resized,
     words,
     write,
 )
@@ -38,7 +38,7 @@ def unfused(batch):
 
 def plain_fit(pixels):
     width = min(100, math.ceil(32 * pixels.shape[1] / pixels.shape[0]))
-    scaled = np.array(Image.fromarray(pixels).resize((width, 32), Image.Resampling.BICUBIC))
+    scaled = resized(pixels, 32, width, "bicubic")
     return np.pad(scaled, [(0, 0), (0, 100 - width), (0, 0)], "edge")
 
 
@@ -136,12 +136,14 @@ def test_backends_agree_on_real_photographs(tmp_path):
 
 @needs_dali
 @pytest.mark.parametrize("encoding", ["raw", "source"])
-def test_dalis_gpu_graph_can_be_defined(encoding):
-    from shardline.pipeline.backends.dali import define_pipeline
+def test_dalis_gpu_graph_can_be_defined(tmp_path, encoding):
+    from shardline.pipeline.backends.dali_graph import define_pipeline
 
-    field = Field("image", shape=(None, None, 3), encoding=encoding)
-    plans, _ = plan_images({"image": field}, [FIT, NORMALIZE])
-    pipeline = define_pipeline(list(plans.values()), 8, 1, device_id=0)
+    data, _ = assorted(tmp_path, encoding)
+    transforms = [RandomResizedCrop("image", 9), Flip("image"), RandomCrop("image", 9), FIT]
+    fusion = Fusion(data.fields, [*transforms, NORMALIZE])
+    stages = fusion.stages(data._lease(np.arange(2)), np.arange(2))
+    pipeline = define_pipeline([(fusion.plans["image"], stages["image"])], 8, 1, device_id=0)
     assert [output.device for output in pipeline._graph_out] == ["gpu"]
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from shardline.pipeline import Dataset, Loader, ShardlineError
+from shardline.pipeline import Dataset, Field, Loader, ShardlineError
 from shardline.pipeline.transforms import Normalize
 from tests.support import BACKENDS, picture, words, write
 
@@ -183,6 +183,11 @@ def test_buffers_that_are_let_go_are_reused_and_never_alias_the_shard(tmp_path):
         ({"batch_size": 0}, "at least 1"),
         ({"rank": 2, "world_size": 2}, "outside a world"),
         ({"world_size": 2}, "Pass rank="),
+        ({"fields": ["img"]}, "It has image, text, number"),
+        ({"weights": "text"}, "26 numbers"),
+        ({"weights": np.arange(26) - 1}, "sample 0 has -1"),
+        ({"weights": np.zeros(26)}, "nothing can be drawn"),
+        ({"replacement": True, "shuffle": False}, "shuffle=True"),
         ({"backend": "fast"}, "auto, native, dali"),
         ({"device": "cuda:99"}, "cannot be used"),
         ({"transforms": [Normalize("img", 0, 1)]}, "fields are image, text"),
@@ -192,3 +197,37 @@ def test_buffers_that_are_let_go_are_reused_and_never_alias_the_shard(tmp_path):
 def test_wrong_arguments_are_explained_at_once(data, options, message):
     with pytest.raises(ShardlineError, match=message):
         Loader(data, **{"batch_size": 4} | options)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_only_the_named_fields_are_read(tmp_path, backend):
+    folder = write(tmp_path / "d", words(4), {"image": Field("image", encoding="png")})
+    tar = folder / "shard-000000.tar"
+    tar.write_bytes(bytes(tar.stat().st_size))
+    (batch,) = Loader(Dataset(folder), 4, shuffle=False, fields=["number"], backend=backend)
+    assert (list(batch), batch["number"].tolist()) == (["number", "index", "seed"], [0, 1, 2, 3])
+
+
+@pytest.mark.parametrize(
+    ("options", "weights"),
+    [
+        ({"replacement": True}, [1, 1, 1, 1]),
+        ({"weights": "number"}, [0, 1, 2, 3]),
+        ({"weights": [3, 0, 0.5, 0]}, [3, 0, 0.5, 0]),
+    ],
+)
+def test_drawing_with_replacement_follows_the_weights(data, options, weights):
+    loader = Loader(data.take(range(4)), 4, workers=0, fields=["number"], **options)
+    epochs = [batch["number"].tolist() for _ in range(2000) for batch in loader]
+    shares = np.bincount(np.ravel(epochs), minlength=4) / 8000
+    assert shares == pytest.approx(np.array(weights) / sum(weights), rel=0.08)
+    assert len(set(map(tuple, epochs))) > 10
+
+
+def test_weighted_draws_resume_on_other_ranks_but_not_with_other_weights(data):
+    unbroken = global_batches(data, 8, 1, epochs=2, weights="number")
+    loader = Loader(data, 8, weights="number")
+    next(iter(loader))
+    assert global_batches(data, 8, 4, loader.state_dict(), 2, weights="number") == unbroken[1:]
+    with pytest.raises(ShardlineError, match="same shuffle, seed and weights"):
+        Loader(data, 8, weights=np.arange(26)[::-1]).load_state_dict(loader.state_dict())

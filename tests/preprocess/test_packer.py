@@ -48,7 +48,7 @@ def test_the_four_encodings_hold_the_same_crops(tmp_path, source, container):
 
     raw = crops("raw")
     assert np.array_equal(crops("png"), raw)
-    assert np.array_equal(crops("source"), raw)
+    assert np.abs(crops("source") - raw).mean() < 0.5  # The two passes of a resize may swap.
     assert 0 < np.abs(crops("jpeg") - raw).mean() < 1.5
 
 

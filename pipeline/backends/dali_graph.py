@@ -1,0 +1,114 @@
+"""DALI's operators for an image plan. It is the same graph on the CPU and on a GPU."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from nvidia.dali import Pipeline, fn, types
+
+from ..transforms.stages import Cut, Mirror, Resample, Stage
+from .fusion import ImagePlan
+
+_FILTERS = {"bilinear": types.INTERP_LINEAR, "bicubic": types.INTERP_CUBIC}
+
+
+def can_run(stage: Stage) -> bool:
+    """Nearest neighbour is for labels, which must not differ between backends by even a pixel."""
+    if isinstance(stage, Cut):
+        return stage.fill is None or stage.fill in range(256)
+    return not isinstance(stage, Resample) or stage.interpolation in _FILTERS
+
+
+def stage_inputs(number: int, stages: Sequence[Stage]) -> dict[str, NDArray[Any]]:
+    return {
+        f"{key}{number}_{step}": np.ascontiguousarray(values)
+        for step, stage in enumerate(stages)
+        for key, values in _parameters(stage).items()
+    }
+
+
+def define_pipeline(
+    chains: Sequence[tuple[ImagePlan, Sequence[Stage]]],
+    batch_size: int,
+    threads: int,
+    device_id: int | None,
+) -> Pipeline:
+    pipeline = Pipeline(batch_size, threads, device_id, prefetch_queue_depth=1, exec_dynamic=True)
+    with pipeline:
+        on_gpu = device_id is not None
+        pipeline.set_outputs(*(_graph(n, *chain, on_gpu) for n, chain in enumerate(chains)))
+    return pipeline
+
+
+def _parameters(stage: Stage) -> dict[str, NDArray[Any]]:
+    if isinstance(stage, Mirror):
+        return {"flip": stage.chosen.astype(np.int32)}
+    parameters: dict[str, NDArray[Any]] = {}
+    if stage.boxes is not None:
+        boxes = stage.boxes.astype(np.int32)
+        parameters |= {"start": boxes[:, :2], "shape": boxes[:, 2:]}
+    if isinstance(stage, Resample):
+        parameters["size"] = stage.sizes.astype(np.float32)
+    return parameters
+
+
+def _graph(number: int, plan: ImagePlan, stages: Sequence[Stage], on_gpu: bool) -> Any:
+    is_raw = plan.field.encoding == "raw"
+    image = fn.external_source(
+        name=f"images{number}",
+        batch=True,
+        dtype=types.UINT8,
+        ndim=3 if is_raw else 1,
+        layout="HWC" if is_raw else "",
+        no_copy=bool(plan.normalize or not is_raw),  # Else the output may alias a reused buffer.
+    )
+    if not is_raw:
+        image = fn.decoders.image(
+            image,
+            device="mixed" if on_gpu else "cpu",
+            output_type=types.RGB,
+            adjust_orientation=False,
+            jpeg_fancy_upsampling=True,
+        )
+    elif on_gpu:
+        image = image.gpu()
+    for step, stage in enumerate(stages):
+        inputs = {
+            key: fn.external_source(
+                name=f"{key}{number}_{step}",
+                batch=True,
+                dtype=types.to_dali_type(values.dtype),
+                ndim=values.ndim - 1,
+            )
+            for key, values in _parameters(stage).items()
+        }
+        image = _stage(image, stage, inputs)
+    if plan.normalize:
+        mean, std = plan.normalize._per_channel(3)
+        image = fn.crop_mirror_normalize(
+            image, mean=mean.tolist(), std=std.tolist(), dtype=types.FLOAT, output_layout="HWC"
+        )
+    return image
+
+
+def _stage(image: Any, stage: Stage, inputs: dict[str, Any]) -> Any:
+    if isinstance(stage, Mirror):
+        flip = inputs["flip"]
+        return fn.flip(
+            image, horizontal=flip if stage.axis else 0, vertical=0 if stage.axis else flip
+        )
+    if stage.boxes is not None:
+        fill = stage.fill if isinstance(stage, Cut) else 0
+        image = fn.slice(
+            image,
+            start=inputs["start"],
+            shape=inputs["shape"],
+            axes=[0, 1],
+            out_of_bounds_policy="edge" if fill is None else "pad",
+            fill_values=[float(fill or 0)],
+        )
+    if isinstance(stage, Resample):
+        interpolation = _FILTERS[stage.interpolation]
+        image = fn.resize(image, size=inputs["size"], interp_type=interpolation, antialias=True)
+    return image

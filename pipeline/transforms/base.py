@@ -1,0 +1,70 @@
+"""What all stock transforms share."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ..batch import Batch, Transform
+from ..errors import ShardlineError
+from ..kernels import Integers
+from ..order import draw_uniform, hash_key
+
+
+@dataclass(frozen=True)
+class StockTransform(ABC):
+    field: str | Sequence[str]
+
+    @abstractmethod
+    def __call__(self, batch: Batch) -> Batch: ...
+
+    def describe(self) -> dict[str, Any]:
+        """The transform's name and parameters, as JSON values."""
+        parameters = json.loads(json.dumps(asdict(self), default=lambda value: value.tolist()))
+        return {"name": type(self).__name__, **parameters}
+
+    @property
+    def _names(self) -> list[str]:
+        return [self.field] if isinstance(self.field, str) else list(self.field)
+
+    def _require(self, condition: object, what: str) -> None:
+        if not condition:
+            raise ShardlineError(f"{self} needs {what}.")
+
+    def _draw(self, seeds: Integers | None, count: int, *salt: object) -> NDArray[np.float64]:
+        """`count` numbers in [0, 1) for each row, unrelated to those of other transforms."""
+        if seeds is None:
+            raise ShardlineError(f'{self} draws from batch["seed"], which this batch lacks.')
+        return draw_uniform(seeds, hash_key(type(self).__name__, *self._names, *salt), count)
+
+    def _tensors(self, batch: Batch, name: str) -> Any:
+        value = batch.get(name)
+        first = value[0] if isinstance(value, list) else value
+        self._require(torch.is_tensor(first), f"tensors in {name!r}; the batch has {list(batch)}")
+        return value
+
+    def _map(self, batch: Batch, function: Callable[[torch.Tensor, slice], torch.Tensor]) -> Batch:
+        """Apply `function` to each field with the rows that it holds: all, or a list's one by one."""
+        result = dict(batch)
+        for name in self._names:
+            value = self._tensors(batch, name)
+            if isinstance(value, list):
+                result[name] = [function(x[None], slice(i, i + 1))[0] for i, x in enumerate(value)]
+            else:
+                result[name] = function(value, slice(None))
+        return result
+
+
+def seeds_of(batch: Batch) -> Integers | None:
+    return np.ascontiguousarray(batch["seed"], np.int64) if "seed" in batch else None
+
+
+def describe_transform(transform: Transform) -> dict[str, Any]:
+    if isinstance(transform, StockTransform):
+        return transform.describe()
+    return {"name": getattr(transform, "__name__", type(transform).__name__)}

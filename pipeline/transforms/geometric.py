@@ -1,0 +1,76 @@
+"""The base of transforms that move pixels. Fields that are named together move alike."""
+
+import operator
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from ..batch import Batch
+from ..errors import ShardlineError
+from ..kernels import Integers
+from .base import StockTransform, seeds_of
+from .image_batch import ImageBatch
+from .stages import Stage
+
+Size = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Geometric(StockTransform):
+    """Takes H×W×C or H×W arrays of any type, so it comes before Normalize."""
+
+    @abstractmethod
+    def _stages(self, name: str, sizes: Integers, seeds: Integers | None) -> list[Stage]:
+        """The same kinds of stage for every batch, since DALI's graph is built once."""
+
+    @property
+    def _fixed_size(self) -> Size | None:
+        """The size of every output, where that does not depend on the input."""
+        return None
+
+    def _stages_by_field(
+        self, sizes: Mapping[str, Integers], seeds: Integers | None
+    ) -> dict[str, list[Stage]]:
+        first, *others = self._names
+        self._require(sizes[first].min() > 0, "images that are not empty")
+        for name in others:
+            if len(rows := np.flatnonzero((sizes[name] != sizes[first]).any(axis=1))):
+                raise ShardlineError(
+                    f"{self} needs fields of one size, but in row {rows[0]} {first!r} is "
+                    f"{sizes[first][rows[0]].tolist()} and {name!r} is {sizes[name][rows[0]].tolist()}."
+                )
+        return {name: self._stages(name, sizes[name], seeds) for name in self._names}
+
+    def __call__(self, batch: Batch) -> Batch:
+        inputs = {name: self._image_batch(self._tensors(batch, name)) for name in self._names}
+        sizes = {name: images.sizes for name, images in inputs.items()}
+        result = dict(batch)
+        for name, stages in self._stages_by_field(sizes, seeds_of(batch)).items():
+            images, device = inputs[name], batch[name][0].device
+            for stage in stages:
+                images = stage.apply(images, np.empty)
+            if self._fixed_size or torch.is_tensor(batch[name]):
+                result[name] = torch.from_numpy(images.stacked()).to(device)
+            else:
+                result[name] = [torch.from_numpy(image).to(device) for image in images.separate()]
+        return result
+
+    def _image_batch(self, value: torch.Tensor | list[torch.Tensor]) -> ImageBatch:
+        self._require(value[0].ndim in (2, 3), "H×W×C or H×W images")
+        if torch.is_tensor(value):
+            return ImageBatch.of(value.numpy(force=True))
+        kinds = {(image.dtype, image.ndim, image.shape[2:]) for image in value}
+        self._require(len(kinds) == 1, "images of one type and number of channels")
+        return ImageBatch.of([image.numpy(force=True) for image in value])
+
+    def _pair(self, size: int | Sequence[int]) -> Size:
+        """A height and a width. One number stands for both."""
+        try:
+            height, width = map(operator.index, np.broadcast_to(size, 2))
+        except (TypeError, ValueError):
+            height = width = 0
+        self._require(min(height, width) > 0, "a size of one or two positive whole numbers")
+        return height, width

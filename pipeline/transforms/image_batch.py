@@ -1,0 +1,63 @@
+"""Images of any sizes, as kernels see them: by address."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..kernels import Integers
+from ..reading import Allocate
+from ..store import Lease
+
+
+@dataclass(frozen=True)
+class ImageBatch:
+    addresses: Integers
+    sizes: Integers  # N×2: height and width.
+    pixel_shape: tuple[int, ...]  # (channels,), or () for H×W images.
+    dtype: np.dtype[Any]
+    memory: Any  # Keeps the addresses valid.
+
+    @staticmethod
+    def mapped(lease: Lease, name: str) -> "ImageBatch":
+        """A raw field where it lies, so that a crop reads only its own rows."""
+        field, shapes = lease.fields[name], lease.shapes(name)
+        pixel_shape = tuple(shapes[0, 2:].tolist())
+        sizes = np.ascontiguousarray(shapes[:, :2])
+        return ImageBatch(lease.ranges(name)[0], sizes, pixel_shape, np.dtype(field.dtype), lease)
+
+    @staticmethod
+    def of(images: NDArray[Any] | list[NDArray[Any]]) -> "ImageBatch":
+        """All must have one dtype and one number of channels."""
+        if isinstance(images, list):
+            images = [np.ascontiguousarray(image) for image in images]
+            addresses = np.array([image.ctypes.data for image in images])
+            sizes = np.array([image.shape[:2] for image in images])
+        else:
+            images = np.ascontiguousarray(images)
+            addresses = images.ctypes.data + np.arange(len(images)) * images[0].nbytes
+            sizes = np.tile(images.shape[1:3], (len(images), 1))
+        return ImageBatch(addresses, sizes, images[0].shape[2:], images[0].dtype, images)
+
+    def empty_like(self, sizes: Integers, allocate: Allocate) -> "ImageBatch":
+        counts = sizes.prod(axis=1) * math.prod(self.pixel_shape)
+        memory = allocate((int(counts.sum()),), self.dtype)
+        addresses = memory.ctypes.data + (counts.cumsum() - counts) * self.dtype.itemsize
+        return ImageBatch(addresses, sizes, self.pixel_shape, self.dtype, memory)
+
+    def stacked(self) -> NDArray[Any]:
+        """For a batch from `empty_like` whose sizes are all equal."""
+        stack: NDArray[Any] = self.memory.reshape(
+            len(self.sizes), *self.sizes[0], *self.pixel_shape
+        )
+        return stack
+
+    def separate(self) -> list[NDArray[Any]]:
+        """For a batch from `empty_like`."""
+        pieces = np.split(
+            self.memory, (self.addresses[1:] - self.addresses[0]) // self.dtype.itemsize
+        )
+        sizes = self.sizes.tolist()
+        return [x.reshape(*size, *self.pixel_shape) for x, size in zip(pieces, sizes, strict=True)]

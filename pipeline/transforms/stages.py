@@ -1,0 +1,105 @@
+"""The three steps that every geometric transform is made of.
+
+A stage holds one batch's parameters. Its `apply` is the native implementation, and the DALI backend
+feeds the same parameters to DALI's operators.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from ..errors import ShardlineError
+from ..kernels import Integers
+from ..reading import Allocate
+from .geometry_kernels import pick_pixels, resample_pixels
+from .image_batch import ImageBatch
+
+
+@dataclass(frozen=True)
+class Cut:
+    boxes: Integers  # N×4: top, left, height, width. They may reach outside the image.
+    fill: float | None = 0  # None repeats the border.
+
+    @property
+    def sizes(self) -> Integers:
+        return np.ascontiguousarray(self.boxes[:, 2:])
+
+    def apply(self, images: ImageBatch, allocate: Allocate) -> ImageBatch:
+        return _pick(images, self.boxes, self.sizes, allocate, fill=self.fill)
+
+
+@dataclass(frozen=True)
+class Mirror:
+    sizes: Integers
+    chosen: NDArray[np.bool_]
+    axis: int  # 0 turns images upside down.
+
+    def apply(self, images: ImageBatch, allocate: Allocate) -> ImageBatch:
+        flips = self.chosen[:, None] & (np.arange(2) == self.axis)
+        return _pick(images, whole(self.sizes), self.sizes, allocate, flips=flips)
+
+
+@dataclass(frozen=True)
+class Resample:
+    sizes: Integers
+    interpolation: str
+    boxes: Integers | None = None  # Inside the image. None for all of it.
+
+    def apply(self, images: ImageBatch, allocate: Allocate) -> ImageBatch:
+        boxes = whole(images.sizes) if self.boxes is None else self.boxes
+        is_labels = images.dtype.kind != "f" and images.dtype != np.uint8
+        if self.interpolation == "nearest" or is_labels:
+            return _pick(images, boxes, self.sizes, allocate)
+        out = images.empty_like(self.sizes, allocate)
+        if images.dtype == np.uint8:
+            channels, is_cubic = math.prod(images.pixel_shape), self.interpolation == "bicubic"
+            resample_pixels(
+                images.addresses, images.sizes, boxes, out.addresses, out.sizes, channels, is_cubic
+            )
+        else:
+            self._resample_floats(Cut(boxes).apply(images, np.empty), out)
+        return out
+
+    def _resample_floats(self, images: ImageBatch, out: ImageBatch) -> None:
+        method = Image.Resampling[self.interpolation.upper()]
+        for image, target in zip(images.separate(), out.separate(), strict=True):
+            planes, targets = np.atleast_3d(image).astype(np.float32), np.atleast_3d(target)
+            for channel in range(planes.shape[2]):
+                plane = Image.fromarray(planes[..., channel])
+                targets[..., channel] = plane.resize(target.shape[1::-1], method)
+
+
+Stage = Cut | Mirror | Resample
+
+
+def whole(sizes: Integers) -> Integers:
+    return np.hstack([np.zeros_like(sizes), sizes])
+
+
+def _pick(
+    images: ImageBatch,
+    boxes: Integers,
+    sizes: Integers,
+    allocate: Allocate,
+    fill: float | None = 0,
+    flips: NDArray[np.bool_] | None = None,
+) -> ImageBatch:
+    with np.errstate(all="ignore"):
+        pixel = np.full(math.prod(images.pixel_shape), fill or 0).astype(images.dtype)
+    if images.dtype.kind != "f" and (pixel != (fill or 0)).any():
+        raise ShardlineError(f"The fill {fill} does not fit images of {images.dtype}.")
+    out = images.empty_like(sizes, allocate)
+    pick_pixels(
+        images.addresses,
+        images.sizes,
+        boxes,
+        out.addresses,
+        out.sizes,
+        np.zeros((len(sizes), 2), bool) if flips is None else flips,
+        pixel.view(np.uint8),
+        fill is None,
+    )
+    return out

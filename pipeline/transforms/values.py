@@ -1,0 +1,44 @@
+"""Transforms of each value by itself."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+
+from ..batch import Batch
+from ..errors import ShardlineError
+from .base import StockTransform
+
+
+@dataclass(frozen=True)
+class Rescale(StockTransform):
+    """x * scale + shift, as float32 of the same shape."""
+
+    scale: float
+    shift: float = 0
+
+    def __post_init__(self) -> None:
+        self._require(math.isfinite(self.scale + self.shift), "finite numbers")
+
+    def __call__(self, batch: Batch) -> Batch:
+        return self._map(batch, lambda values, _: values.float() * self.scale + self.shift)
+
+
+@dataclass(frozen=True)
+class OneHot(StockTransform):
+    """Class numbers to float32, with a new last axis of `classes`."""
+
+    classes: int
+
+    def __post_init__(self) -> None:
+        self._require(self.classes > 0, "at least one class")
+
+    def __call__(self, batch: Batch) -> Batch:
+        return self._map(batch, self._encode)
+
+    def _encode(self, labels: torch.Tensor, rows: slice) -> torch.Tensor:
+        self._require(not labels.is_floating_point(), "whole numbers")
+        labels = labels.long()
+        if len(outside := labels[(labels < 0) | (labels >= self.classes)]):
+            raise ShardlineError(f"{self} got the class {outside[0].item()}.")
+        return (labels[..., None] == torch.arange(self.classes, device=labels.device)).float()
