@@ -14,14 +14,19 @@ def natural_key(name: str) -> tuple[list[str | int], str]:
     return [int(part) if i % 2 else part for i, part in enumerate(parts)], name
 
 
+def is_clutter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _CLUTTER
+
+
+def storable(name: str) -> str:
+    """A file name that is not valid Unicode, with its odd bytes escaped."""
+    return name.encode(errors="backslashreplace").decode()
+
+
 def list_folder(folder: Path) -> tuple[list[Path], list[Path]]:
     """Files and subfolders in natural order, without hidden files or a file manager's clutter."""
     with os.scandir(folder) as scan:
-        entries = [
-            (entry.name, entry.is_dir())
-            for entry in scan
-            if not entry.name.startswith(".") and entry.name.lower() not in _CLUTTER
-        ]
+        entries = [(entry.name, entry.is_dir()) for entry in scan if not is_clutter(entry.name)]
     entries.sort(key=lambda entry: natural_key(entry[0]))
     files = [folder / name for name, is_folder in entries if not is_folder]
     folders = [folder / name for name, is_folder in entries if is_folder]

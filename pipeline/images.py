@@ -47,6 +47,8 @@ def open_image(content: bytes) -> Image.Image:
 def as_viewed(image: Image.Image) -> Image.Image:
     if _is_rotated(image):
         image = ImageOps.exif_transpose(image)
+    if image.mode == "F":
+        raise ShardlineError("the image holds floats, which have no fixed range")
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey instead of scaling it.
         deep = np.asarray(image)
         grey = (deep.clip(0, 65535) >> 8).astype(np.uint8)
@@ -56,6 +58,11 @@ def as_viewed(image: Image.Image) -> Image.Image:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def stored_size(content: bytes) -> tuple[int, int]:
+    """Width and height from the header alone, before any rotation."""
+    return _load(content, decode=False).size
 
 
 def inspect_image(content: bytes) -> tuple[tuple[int, int, int], str, Codec]:
@@ -102,12 +109,13 @@ def fit_image(image: Image.Image, size: tuple[int, int]) -> Pixels:
     return scaled.take(np.arange(size[1]), axis=1, mode="clip")
 
 
-def _load(content: bytes) -> Image.Image:
+def _load(content: bytes, decode: bool = True) -> Image.Image:
     if not content:
         raise ShardlineError("the image file is empty")
     try:
         image = Image.open(io.BytesIO(content), formats=list(_FORMATS))
-        image.load()
+        if decode:
+            image.load()
     except UnidentifiedImageError as error:
         raise ShardlineError("not an image of a known format") from error
     except Exception as error:  # Pillow's readers raise many types.

@@ -42,7 +42,7 @@ class Order:
 
 
 class ReplacementOrder(Order):
-    """Each position draws a sample by itself, evenly or by weight. Weights take 8 bytes a sample."""
+    """Each position draws a sample by itself, evenly or by weight."""
 
     def __init__(self, size: int, seed: int, weights: NDArray[np.float64] | None) -> None:
         super().__init__(size, True, seed)

@@ -148,7 +148,7 @@ class Lease:
 
     def damaged(self, i: int, name: str, cause: object) -> ShardlineError:
         number = self._numbers[i]
-        path = self._store.folder / self._store.manifest.shards[number].files["data"].name
+        path = self._store.manifest.shards[number].files["data"].path(self._store.folder)
         sample = self._store.starts[number] + self._rows[i]
         return ShardlineError(
             f"{path}: field {name!r} of sample {sample} ({self.source(i)}) cannot be read: "

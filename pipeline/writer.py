@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Self
 
 from .errors import ShardlineError
+from .folders import storable
 from .format.cells import Cell, encode_cell, infer_field
-from .format.fields import Field, Shape, check_names
+from .format.fields import Field, Shape, check_names, common_shape
 from .format.manifest import Manifest
 from .format.shards import CONTAINERS, ShardSeries
 from .format.staging import Staging
@@ -59,7 +60,7 @@ class Writer:
         """
         if self._closed:
             raise ShardlineError(f"The writer of {self._staging.out} is closed.")
-        source = str(self._count if source is None else source)
+        source = storable(str(self._count if source is None else source))
         fields = self._fields if self._series else self._infer_fields(sample, source)
         if sample.keys() != fields.keys():
             raise ShardlineError(
@@ -141,4 +142,4 @@ def _widened(shape: Shape | None, cell: Cell) -> Shape:
         return cell.shape
     if len(shape) != len(cell.shape):
         raise ShardlineError(f"expected {len(shape)} axes, got the shape {cell.shape}")
-    return tuple(old if old == new else None for old, new in zip(shape, cell.shape, strict=True))
+    return common_shape(shape, cell.shape)

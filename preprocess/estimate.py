@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from ..pipeline.errors import ShardlineError
+from ..pipeline.format.manifest import IN_PLACE
 from ..pipeline.format.shards import CONTAINERS
 from ..pipeline.units import format_bytes
 from .job import Job, Reject
@@ -19,6 +20,8 @@ _log = logging.getLogger(__name__)
 
 def sample_bytes(job: Job, container: str) -> float:
     """The mean size of a sample in its shard, from inputs spread evenly over the job."""
+    if container == IN_PLACE:
+        return 0
     stored_size = CONTAINERS[container].stored_size
     sizes = [
         sum(map(stored_size, result[1].values()))

@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol, Self
 
 from ..pipeline.format.fields import Field
+from ..pipeline.format.index import Range
 
 
 class Sample(NamedTuple):
     source: str
     values: dict[str, Any]
     columns: dict[str, Any]
+    ranges: dict[str, Range] | None = None  # Where the values lie, to index them in place.
 
 
 class Reject(NamedTuple):
@@ -24,7 +26,8 @@ class Job(Protocol):
     def kind(self) -> str: ...
 
     @property
-    def fields(self) -> dict[str, Field]: ...
+    def fields(self) -> dict[str, Field]:
+        """An image whose shape is None gets the one that its samples turn out to share."""
 
     @property
     def columns(self) -> dict[str, Field]: ...

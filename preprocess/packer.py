@@ -5,7 +5,9 @@ import logging
 import math
 import shutil
 from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from itertools import pairwise
 from pathlib import Path
@@ -14,10 +16,13 @@ from tqdm import tqdm
 
 from ..pipeline.errors import ShardlineError
 from ..pipeline.files import hash_json, sync_file
+from ..pipeline.format.in_place import InPlaceShard
 from ..pipeline.format.manifest import MANIFEST_NAME, REJECTS_NAME, Manifest
+from ..pipeline.format.shards import ShardSeries
 from ..pipeline.format.staging import Staging, remove_staging
 from .estimate import check_space, dataset_bytes, sample_bytes
 from .job import Job
+from .shapes import settle_shapes
 from .tasks import Task
 from .workers import run_tasks
 
@@ -34,6 +39,7 @@ class PackOptions:
     shard_size: int = 256_000_000
     workers: int = 1
     max_rejects: int | float = 0.05  # A count, or a share of the inputs.
+    in_place: Sequence[tuple[Path, range]] = ()  # The job's tars, where the container is IN_PLACE.
 
 
 class _Unusable(Exception):
@@ -48,7 +54,7 @@ def plan_pack(job: Job, out: Path, options: PackOptions) -> dict[str, object]:
     return {
         "layout": job.describe()["layout"],
         "samples": len(job),
-        "shards": len(_task_ranges(len(job), bytes_per_sample, options.shard_size)),
+        "shards": len(_task_ranges(job, bytes_per_sample, options)),
         "estimated_bytes": size,
     }
 
@@ -79,16 +85,19 @@ def pack(job: Job, out: Path, options: PackOptions) -> Manifest:
         shards = [shard for task_shards, _ in receipts for shard in task_shards]
         rejected = sum(count for _, count in receipts)
         _join_rejects(tasks, staging.folder / REJECTS_NAME)
+        fields = settle_shapes(job.fields, shards, staging)
         return staging.publish(
-            Manifest(job.kind, options.container, job.fields, job.columns, shards, rejected, made)
+            Manifest(job.kind, options.container, fields, job.columns, shards, rejected, made)
         )
     finally:
         staging.release()
 
 
-def _task_ranges(count: int, bytes_per_sample: float, shard_size: int) -> list[range]:
+def _task_ranges(job: Job, bytes_per_sample: float, options: PackOptions) -> list[range]:
     """Chosen from the input alone, so that the bytes never depend on the number of workers."""
-    per_shard = max(1, int(shard_size / max(1, bytes_per_sample)))
+    if options.in_place:
+        return [positions for _, positions in options.in_place]
+    count, per_shard = len(job), max(1, int(options.shard_size / max(1, bytes_per_sample)))
     tasks = max(math.ceil(count / per_shard), min(_MIN_TASKS, count // _MIN_TASK_INPUTS))
     return [range(*ends) for ends in pairwise(count * i // tasks for i in range(tasks + 1))]
 
@@ -103,14 +112,21 @@ def _plan_tasks(job: Job, staging: Staging, options: PackOptions) -> list[Task]:
         if not any(path.name.startswith("task") for path in staging.work_files()):
             staging.discard()
         raise
-    # The estimate may be low. A little slack keeps a task from spilling into a tiny second shard.
-    size_limit = options.shard_size * 5 // 4
-    return [
-        Task(job, positions, staging.folder / f"task-{number}", options.container, size_limit)
-        for number, positions in enumerate(
-            _task_ranges(len(job), bytes_per_sample, options.shard_size)
-        )
-    ]
+    tasks = []
+    for number, positions in enumerate(_task_ranges(job, bytes_per_sample, options)):
+        prefix = staging.folder / f"task-{number}"
+        open_shards: Callable[[], ShardSeries | InPlaceShard]
+        if options.in_place:
+            tar, out = options.in_place[number][0], staging.out
+            open_shards = partial(InPlaceShard, prefix, tar, out, job.fields, job.columns)
+        else:
+            # The estimate may be low. Slack keeps a task from spilling into a tiny second shard.
+            limit = options.shard_size * 5 // 4
+            open_shards = partial(
+                ShardSeries, prefix, options.container, job.fields, job.columns, limit
+            )
+        tasks.append(Task(job, positions, prefix, open_shards))
+    return tasks
 
 
 def _allowed_rejects(job: Job, options: PackOptions) -> int:

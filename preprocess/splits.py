@@ -2,11 +2,23 @@
 
 import re
 
-_NAMES = "(?P<train>train(?:ing)?)|(?P<val>val(?:id(?:ation)?)?)|(?P<test>test(?:ing)?|evaluation)"
-_WORD = re.compile(rf"(?<![a-z])(?:{_NAMES})(?:data|set|charbound)?(?![a-z])")
+_NAMES = (
+    "(?P<train>train(?:ing)?)"
+    "|(?P<val>val(?:id(?:ation)?)?|dev)"
+    "|(?P<test>test(?:ing)?|eval(?:uation)?)"
+)
+_WORD = re.compile(rf"(?<![a-z])(?:{_NAMES})(?:data|set)?(?![a-z])")
 
 
 def split_in(path: str) -> str | None:
-    """The split that a relative path names as a word. The innermost mention wins."""
-    matches = list(_WORD.finditer(path.lower()))
-    return matches[-1].lastgroup if matches else None
+    """The split that a relative path names as a word. The innermost name that has just one wins."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", path).lower()
+    for name in reversed(re.split(r"[/\\]", words)):
+        if len(splits := {match.lastgroup for match in _WORD.finditer(name)}) == 1:
+            return splits.pop()
+    return None
+
+
+def split_named(value: str | None) -> str | None:
+    """What a source's own split column says, in our words where it is one of ours."""
+    return (split_in(value) or value.strip() or None) if value else None

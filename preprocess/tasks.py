@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..pipeline.errors import ShardlineError
 from ..pipeline.files import read_json, sync_file, write_json
 from ..pipeline.format.cells import Cell, encode_cell
+from ..pipeline.format.in_place import InPlaceShard
 from ..pipeline.format.manifest import Shard
 from ..pipeline.format.shards import ShardSeries
 from .job import Job, Reject, Sample
@@ -20,13 +21,11 @@ class Task:
     job: Job
     positions: range
     prefix: Path  # Of every file that the task writes.
-    container: str
-    size_limit: int
+    open_shards: Callable[[], ShardSeries | InPlaceShard]
 
     def run(self, report: Callable[[int, int], None]) -> None:
         """Write the shards, then a receipt. `report` hears of inputs done and of rejects."""
-        job = self.job
-        series = ShardSeries(self.prefix, self.container, job.fields, job.columns, self.size_limit)
+        job, series = self.job, self.open_shards()
         done = rejected = total_rejected = 0
         try:
             with self.rejects_path.open("w", encoding="utf-8", newline="\n") as rejects:
@@ -47,7 +46,7 @@ class Task:
         finally:
             series.abandon()
         sync_file(self.rejects_path)
-        receipt = {"shards": [asdict(shard) for shard in shards], "rejected": total_rejected}
+        receipt = {"shards": [shard.to_json() for shard in shards], "rejected": total_rejected}
         write_json(self.prefix.with_suffix(".json"), receipt)
         report(done, rejected)
 
@@ -76,5 +75,7 @@ def encoded(job: Job, positions: range) -> Iterator[tuple[Sample, Mapping[str, C
             }
         except ShardlineError as error:
             yield Reject(sample.source, str(error))
-        else:
-            yield sample, cells
+            continue
+        for name, stored_at in (sample.ranges or {}).items():
+            cells[name] = cells[name]._replace(stored_at=stored_at)
+        yield sample, cells

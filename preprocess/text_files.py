@@ -16,6 +16,7 @@ _BOMS = [
     (codecs.BOM_UTF8, "utf-8-sig"),
 ]
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+_NUMBER = re.compile(r"[-+.,0-9eE]*|NA")  # What R and pandas leave without quotes.
 
 
 def read_lines(path: Path, encoding: str | None, errors: str = "strict") -> Iterator[str]:
@@ -70,11 +71,11 @@ def _tab_rows(lines: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
     for number, line in enumerate(lines, 1):
         cells = line.split("\t")
         if '"' in line:
-            matches = [_QUOTED.fullmatch(cell) for cell in cells]
+            is_all_quoted = all(_QUOTED.fullmatch(c) or _NUMBER.fullmatch(c) for c in cells)
             cells = [
-                match[1].replace('""', '"')
-                if match and (all(matches) or '""' in match[1])
+                cell[1:-1].replace('""', '"')
+                if _QUOTED.fullmatch(cell) and (is_all_quoted or '""' in cell[1:-1])
                 else cell
-                for cell, match in zip(cells, matches, strict=True)
+                for cell in cells
             ]
         yield number, cells

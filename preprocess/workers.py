@@ -4,14 +4,23 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ProcessPoolExecutor, wait
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import (
+    FIRST_EXCEPTION,
+    Executor,
+    Future,
+    ProcessPoolExecutor,
+    ThreadPoolExecutor,
+    wait,
+)
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
 from typing import Any
 
 from ..pipeline.errors import ShardlineError
 from .tasks import Task
 
+_CONTEXT = multiprocessing.get_context("spawn")
 _DONE, _REJECTED, _STOP = range(3)
 _counters: Any = None  # In a worker: shared with the parent.
 
@@ -26,23 +35,47 @@ def run_tasks(tasks: Sequence[Task], workers: int, report: Callable[[int, int], 
         for task in tasks:
             task.run(report)
         return
-    context = multiprocessing.get_context("spawn")
-    counters = context.Array("q", 3)
-    pool = ProcessPoolExecutor(min(workers, len(tasks)), context, _start_worker, (counters,))
+    counters = _CONTEXT.Array("q", 3)
+    with process_pool(min(workers, len(tasks)), counters) as pool:
+        try:
+            running = {pool.submit(task.run, _count) for task in tasks}
+            while running:
+                finished, running = wait(running, timeout=0.1, return_when=FIRST_EXCEPTION)
+                for future in finished:
+                    future.result()
+                _pass_on(counters, report)
+        finally:
+            counters.get_obj()[_STOP] = 1
+
+
+class _Pool(ProcessPoolExecutor):
+    def submit(self, *args: Any, **kwargs: Any) -> Future[Any]:
+        """Workers start here and inherit the block, so Ctrl-C cannot catch one in its imports."""
+        if not hasattr(signal, "pthread_sigmask"):
+            return super().submit(*args, **kwargs)
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            return super().submit(*args, **kwargs)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+@contextmanager
+def process_pool(workers: int, counters: Any = None) -> Iterator[Executor]:
+    """For one worker, a thread will do."""
+    pool = (
+        _Pool(workers, _CONTEXT, _start_worker, (counters,))
+        if workers > 1
+        else ThreadPoolExecutor(1)
+    )
     try:
-        running = {pool.submit(task.run, _count) for task in tasks}
-        while running:
-            finished, running = wait(running, timeout=0.1, return_when=FIRST_EXCEPTION)
-            for future in finished:
-                future.result()
-            _pass_on(counters, report)
+        yield pool
     except BrokenProcessPool as error:
         raise ShardlineError(
             "A packing worker died, perhaps for lack of memory. "
             "Run the command again to continue, with fewer --workers."
         ) from error
     finally:
-        counters.get_obj()[_STOP] = 1
         pool.shutdown(cancel_futures=True)
 
 

@@ -49,6 +49,8 @@ def print_summary(dataset: Path, manifest: Manifest, as_json: bool) -> None:
 
 
 def _describe(field: Field) -> str:
+    if field.names:
+        return f"({field.dtype}, {len(field.names):,} classes)"
     if not field.shape:
         return f"({field.dtype or field.type})"
     shape = "×".join("?" if axis is None else str(axis) for axis in field.shape)

@@ -10,9 +10,10 @@ import click
 
 from ..pipeline.errors import ShardlineError
 from ..pipeline.format.fields import ENCODINGS
+from ..pipeline.format.manifest import IN_PLACE
 from ..pipeline.units import parse_bytes, usable_cores
 from ..preprocess.crops import CropFormat
-from .common import PATH, POSITIVE, Commands, json_option, options, print_report
+from .common import PATH, POSITIVE, Commands, Decorator, json_option, options, print_report
 from .inspection import print_summary
 
 if TYPE_CHECKING:
@@ -50,14 +51,22 @@ def _text_encoding(
     return value
 
 
-_crop_options = options(
-    click.option(
+def _encoding_option(default: str) -> Decorator:
+    return click.option(
         "--encoding",
         type=click.Choice(ENCODINGS),
-        default="raw",
-        help="raw loads fastest; png is lossless and smaller; jpeg is smallest; "
-        "source keeps each file as it is, to be fitted at load time.",
-    ),
+        default=default,
+        help="Of images: raw loads fastest; png is lossless and smaller; jpeg is smallest; "
+        "source keeps each file as it is.",
+    )
+
+
+def _workers(context: click.Context, option: click.Parameter, value: int | None) -> int:
+    return usable_cores() if value is None else value
+
+
+_crop_options = options(
+    _encoding_option("raw"),
     click.option("--size", default="32x100", callback=_crop_size, help="Height x width of crops."),
     click.option("--text-encoding", callback=_text_encoding, help="Of text files, if not UTF-8."),
 )
@@ -67,7 +76,12 @@ _pack_options = options(
         "--format", "container", type=click.Choice(["webdataset", "arrow"]), default="webdataset"
     ),
     click.option("--shard-size", default="256MB", callback=_shard_size),
-    click.option("--workers", type=click.IntRange(min=0), help="Processes. [default: all cores]"),
+    click.option(
+        "--workers",
+        type=click.IntRange(min=0),
+        callback=_workers,
+        help="Processes. [default: all cores]",
+    ),
     click.option(
         "--max-rejects",
         default="5%",
@@ -174,20 +188,81 @@ def synth_words(
     _pack(job, **packing)
 
 
+@pack_shards.command()
+@click.argument("sources", nargs=-1, required=True, type=PATH, metavar="SOURCE...")
+@_pack_options
+@_encoding_option("source")
+@click.option("--max-size", type=POSITIVE, help="Shrink pictures whose longer side exceeds this.")
+def images(
+    sources: tuple[Path, ...],
+    encoding: str,
+    max_size: int | None,
+    limit: int | None,
+    **packing: Any,
+) -> None:
+    """Pack pictures from a folder per class, or from train, val and test folders of those."""
+    from ..preprocess.images import images_job
+
+    with images_job(sources, encoding, max_size, limit) as job:
+        _pack(job, **packing)
+
+
+@pack_shards.command()
+@click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
+@_pack_options
+@_encoding_option("source")
+@click.option("--in-place", is_flag=True, help="Only index the tars, which must be uncompressed.")
+@click.option(
+    "--field",
+    "fields",
+    multiple=True,
+    metavar="EXTENSION",
+    help="Take only these members. May be repeated. [default: those that most samples have]",
+)
+@click.option("--keep-bytes", multiple=True, metavar="EXTENSION", help="Do not decode these.")
+def webdataset(
+    sources: tuple[str, ...],
+    encoding: str,
+    in_place: bool,
+    fields: tuple[str, ...],
+    keep_bytes: tuple[str, ...],
+    limit: int | None,
+    **packing: Any,
+) -> None:
+    """Pack existing WebDataset tars, or index them where they are.
+
+    A SOURCE is a tar file, a folder of them, or a pattern such as 'train-{0000..0146}.tar'.
+    """
+    from ..preprocess.tars.job import tars_job
+
+    if in_place and (encoding, packing["container"]) != ("source", "webdataset"):
+        raise click.UsageError("--in-place changes no tar, so leave out --encoding and --format.")
+    with tars_job(
+        sources,
+        encoding=encoding,
+        in_place=in_place,
+        fields=fields,
+        keep_bytes=keep_bytes,
+        limit=limit,
+        workers=packing["workers"],
+    ) as job:
+        if in_place:
+            packing |= {"container": IN_PLACE, "in_place": job.files_in_place}
+        _pack(job, **packing)
+
+
 def _crop_format(encoding: str, size: tuple[int, int]) -> CropFormat:
     if encoding == "source" and size != CropFormat.size:
         raise click.UsageError("--encoding source keeps each image's own size. Leave out --size.")
     return CropFormat(encoding, size)
 
 
-def _pack(
-    job: "Job", out: Path, workers: int | None, dry_run: bool, as_json: bool, **settings: Any
-) -> None:
+def _pack(job: "Job", out: Path, dry_run: bool, as_json: bool, **settings: Any) -> None:
     from ..preprocess.packer import PackOptions, pack, plan_pack
 
     if re.match(r"[a-z0-9]{2,}:[/\\]", str(out)):
         raise click.UsageError("--out must be a local folder.")
-    chosen = PackOptions(workers=usable_cores() if workers is None else workers, **settings)
+    chosen = PackOptions(**settings)
     if dry_run:
         print_report(plan_pack(job, out, chosen), as_json)
         return

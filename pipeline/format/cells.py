@@ -23,6 +23,7 @@ class Cell(NamedTuple):
     shape: tuple[int, ...] = ()
     codec: Codec = Codec.VIEWER
     scalar: str | int | float | None = None  # What the index holds for text and numbers.
+    stored_at: tuple[int, int, int] | None = None  # Offset, size and checksum, if it stays put.
 
 
 def infer_field(value: object, declared: Field | None = None) -> Field:
@@ -32,10 +33,12 @@ def infer_field(value: object, declared: Field | None = None) -> Field:
             return Field("text")
         if isinstance(value, _BYTES):
             return Field("bytes")
-        if isinstance(value, Image.Image):
+        if isinstance(value, Image.Image) and value.mode[0] not in "IF":  # Those are measurements.
             return Field("image")
         declared = Field("array" if _as_array(value).ndim else "number")
     if declared.type in ("array", "number") and declared.dtype is None:
+        if isinstance(value, list | tuple) and not _as_array(value).size:
+            raise ShardlineError("an empty list has no dtype to infer; declare one in fields=")
         return replace(declared, dtype=_as_array(value).dtype.name)
     return declared
 

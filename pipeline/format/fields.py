@@ -25,6 +25,7 @@ class Field:
         dtype: The NumPy type of an array or number.
         shape: The shape of an array or image, with None for each axis that varies.
         encoding: How an image is stored: "raw", "png", "jpeg", or "source" for its file's bytes.
+        names: For a number that stands for a class, the name of each class.
     """
 
     type: str
@@ -32,6 +33,7 @@ class Field:
     dtype: str | None = None
     shape: Shape | None = None
     encoding: str = "raw"
+    names: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
         if self.type not in TYPES:
@@ -40,6 +42,8 @@ class Field:
             raise ShardlineError(f"Unknown encoding {self.encoding!r}. Choose from {ENCODINGS}.")
         if self.encoding != "raw" and self.type != "image":
             raise ShardlineError(f'Only a Field("image") can have the encoding {self.encoding!r}.')
+        if self.names is not None:
+            object.__setattr__(self, "names", tuple(map(str, self.names)))
         if self.dtype is not None:
             object.__setattr__(self, "dtype", _checked_dtype(self.dtype))
         if self.shape is not None:
@@ -69,12 +73,18 @@ class Field:
         return tuple(axis or 0 for axis in self.shape)
 
 
+def common_shape(first: Iterable[int | None], second: Iterable[int | None]) -> Shape:
+    return tuple(a if a == b else None for a, b in zip(first, second, strict=True))
+
+
 def field_to_json(field: Field) -> dict[str, Any]:
     entry: dict[str, Any] = {"type": field.type}
     if field.dtype:
         entry["dtype"] = field.dtype
     if field.shape:
         entry |= {"shape": list(field.shape), "encoding": field.encoding}
+    if field.names:
+        entry["names"] = list(field.names)
     return entry
 
 
@@ -84,14 +94,19 @@ def field_from_json(entry: dict[str, Any]) -> Field:
         dtype=entry.get("dtype"),
         shape=entry.get("shape"),
         encoding=entry.get("encoding", "raw"),
+        names=entry.get("names"),
     )
+
+
+def is_reserved(name: str) -> bool:
+    return name in RESERVED_NAMES or name.startswith("_")
 
 
 def check_names(names: Iterable[object]) -> None:
     for name in names:
         if not isinstance(name, str) or not name:
             raise ShardlineError(f"{name!r} cannot name a field: names are non-empty text.")
-        if name in RESERVED_NAMES or name.startswith("_"):
+        if is_reserved(name):
             raise ShardlineError(
                 f"The name {name!r} is reserved, as are {', '.join(RESERVED_NAMES)} and all names "
                 "that start with an underscore. Choose another."

@@ -1,16 +1,21 @@
 """manifest.json: names every file of a dataset, and commits it."""
 
+import logging
+import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from ..errors import ShardlineError, check_version
-from ..files import hash_json, read_json, write_json
+from ..files import hash_file, hash_json, read_json, sync_file, write_json
 from .fields import Field, field_from_json, field_to_json, member_names
 
 VERSION = 1
 MANIFEST_NAME = "manifest.json"
 REJECTS_NAME = "rejects.jsonl"
+IN_PLACE = "in-place"  # The container of a dataset that only indexes other people's tars.
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -18,21 +23,40 @@ class StoredFile:
     name: str
     size: int
     hash: str
+    # Only for a tar that was indexed in place: where to look for it, and its time in nanoseconds.
+    folders: list[str] | None = None
+    modified: int | None = None
 
     def __post_init__(self) -> None:
-        if Path(self.name).name != self.name or self.name == ".." or "\\" in self.name:
+        if Path(self.name).name != self.name or self.name == "..":
             raise ValueError(f"the file name {self.name!r} leads outside the dataset")
 
+    @staticmethod
+    def of(path: Path) -> "StoredFile":
+        """Sync a finished file, and describe it."""
+        sync_file(path)
+        return StoredFile(path.name, path.stat().st_size, hash_file(path))
+
+    def path(self, folder: Path) -> Path:
+        if not self.folders:
+            return folder / self.name
+        paths = [Path(os.path.normpath(folder / place / self.name)) for place in self.folders]
+        return next((path for path in paths if path.is_file()), paths[-1])
+
     def checked_path(self, folder: Path) -> Path:
-        """The file's path, once it is known to be there and of the right size."""
-        path = folder / self.name
+        """The file's path, after a quick check that it is there and unchanged."""
+        path = self.path(folder)
+        advice = "Index it again." if self.folders else "Copy or pack the dataset again."
         if not path.is_file():
-            raise ShardlineError(f"{path} is missing. Copy or pack the dataset again.")
-        if (size := path.stat().st_size) != self.size:
-            raise ShardlineError(
-                f"{path} has {size:,} bytes, and the manifest says {self.size:,}. "
-                "Copy or pack the dataset again."
-            )
+            raise ShardlineError(f"{path} is missing from the dataset {folder}. {advice}")
+        status = path.stat()
+        if status.st_size != self.size:
+            sizes = f"it has {status.st_size:,} bytes instead of {self.size:,}"
+            raise ShardlineError(f"{path} has changed: {sizes}. {advice}")
+        if self.modified not in (None, status.st_mtime_ns):
+            if hash_file(path) != self.hash:
+                raise ShardlineError(f"{path} has changed since it was indexed. {advice}")
+            _log.warning("%s has a new time, so each job reads it through first. %s", path, advice)
         return path
 
 
@@ -40,6 +64,13 @@ class StoredFile:
 class Shard:
     samples: int
     files: dict[str, StoredFile]  # By role: "data", "index" and, for tar files, "dali_index".
+
+    def to_json(self) -> dict[str, Any]:
+        files = {
+            role: {key: value for key, value in asdict(file).items() if value is not None}
+            for role, file in self.files.items()
+        }
+        return {"samples": self.samples, "files": files}
 
     @staticmethod
     def from_json(entry: dict[str, Any]) -> "Shard":
@@ -83,7 +114,7 @@ class Manifest:
         )
 
     def write(self, folder: Path) -> None:
-        members = member_names(self.fields)
+        members, is_our_tar = member_names(self.fields), self.container == "webdataset"
         commit = {
             "fingerprint": self.fingerprint,
             "shards": len(self.shards),
@@ -98,12 +129,12 @@ class Manifest:
             "container": self.container,
             "fingerprint": commit["fingerprint"],
             "fields": {
-                name: field_to_json(field) | {"member": members[name]}
+                name: field_to_json(field) | ({"member": members[name]} if is_our_tar else {})
                 for name, field in self.fields.items()
             },
             "columns": {name: field_to_json(field) for name, field in self.columns.items()},
             "commits": [commit],
-            "shards": [asdict(shard) for shard in self.shards],
+            "shards": [shard.to_json() for shard in self.shards],
         }
         write_json(folder / MANIFEST_NAME, document)
 
@@ -111,7 +142,8 @@ class Manifest:
     def read(folder: Path) -> "Manifest":
         path = folder / MANIFEST_NAME
         if not path.is_file():
-            cause = f"it has no {MANIFEST_NAME}" if folder.is_dir() else "there is no such folder"
+            cause = "it is not a folder" if folder.exists() else "there is no such folder"
+            cause = f"it has no {MANIFEST_NAME}" if folder.is_dir() else cause
             raise ShardlineError(f"{folder} is not a dataset: {cause}. `pack-shards` makes one.")
         document = read_json(path)
         if document.get("format") != "shardline":
@@ -129,6 +161,9 @@ class Manifest:
             )
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             raise ShardlineError(f"{path} is damaged: {type(error).__name__}: {error}") from error
+        outside = [role for s in manifest.shards for role, file in s.files.items() if file.folders]
+        if outside and (manifest.container != IN_PLACE or set(outside) != {"data"}):
+            raise ShardlineError(f"{path} is damaged: a file's folder leads outside the dataset.")
         if manifest.fingerprint != document.get("fingerprint"):
             raise ShardlineError(f"{path} is damaged or was edited: its fingerprint is wrong.")
         return manifest

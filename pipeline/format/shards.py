@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from ..files import hash_file, sync_file
 from .arrow import ArrowContainer
 from .cells import Cell
 from .fields import Field
@@ -79,11 +78,8 @@ class ShardSeries:
         data, index = self._open
         stem = self._stem()
         index.write(stem.with_suffix(".meta"), data.finish())
-        files = {}
-        for suffix in [*data.suffixes, ".meta"]:
-            path = stem.with_suffix(suffix)
-            sync_file(path)
-            files[_ROLES[suffix]] = StoredFile(path.name, path.stat().st_size, hash_file(path))
+        suffixes = [*data.suffixes, ".meta"]
+        files = {_ROLES[suffix]: StoredFile.of(stem.with_suffix(suffix)) for suffix in suffixes}
         self._finished.append(Shard(self._samples, files))
         self._open = None
         self._samples = self._size = 0

@@ -9,10 +9,11 @@ from filelock import FileLock, Timeout
 
 from ..errors import ShardlineError
 from ..files import read_json, sync_folder, write_json
-from .manifest import MANIFEST_NAME, REJECTS_NAME, Manifest
+from .manifest import MANIFEST_NAME, REJECTS_NAME, Manifest, StoredFile
 
-_STAGING_NAME = ".packing"
+STAGING_NAME = ".packing"
 _PLAN_NAME = "plan.json"
+_PUBLISHING_NAME = "publishing"  # Only while this exists are shards outside the folder ours.
 
 
 class Staging:
@@ -23,10 +24,10 @@ class Staging:
 
     def __init__(self, out: Path, plan: str | None = None) -> None:
         self.out = out
-        self.folder = out / _STAGING_NAME
+        self.folder = out / STAGING_NAME
         self._made_out = not out.exists()
-        if not self.folder.is_dir():
-            self._refuse_to_overwrite(self._unpublished_files())
+        if not (self.folder / _PUBLISHING_NAME).exists():
+            self._refuse_to_overwrite(self._final_files())
         self.folder.mkdir(parents=True, exist_ok=True)
         self._lock = FileLock(self.folder / "lock", thread_local=False)
         try:
@@ -41,11 +42,14 @@ class Staging:
 
     def publish(self, manifest: Manifest) -> Manifest:
         """Give the shards their final names, then commit. Safe to repeat after a crash."""
+        (self.folder / _PUBLISHING_NAME).touch()
         shards = []
         for number, shard in enumerate(manifest.shards):
-            files = {}
+            files = dict(shard.files)
             for role, file in shard.files.items():
-                files[role] = replace(file, name=f"shard-{number:06d}{Path(file.name).suffix}")
+                if file.folders:
+                    continue
+                files[role] = replace(file, name=_final_name(number, file))
                 self._move_out(file.name, files[role].name)
                 files[role].checked_path(self.out)
             shards.append(replace(shard, files=files))
@@ -56,6 +60,11 @@ class Staging:
         self.release()
         remove_staging(self.out)
         return manifest
+
+    def find(self, number: int, file: StoredFile) -> Path:
+        """A file of shard `number`, which an interrupted `publish` may have moved already."""
+        staged = self.folder / file.name
+        return staged if staged.exists() else self.out / _final_name(number, file)
 
     def discard(self) -> None:
         if not (self.out / MANIFEST_NAME).exists():
@@ -71,13 +80,14 @@ class Staging:
 
     def work_files(self) -> list[Path]:
         staged = [path for path in self.folder.iterdir() if path.name != "lock"]
-        return self._unpublished_files() + staged
+        is_publishing = (self.folder / _PUBLISHING_NAME).exists()
+        return (self._final_files() if is_publishing else []) + staged
 
     def _move_out(self, staged_name: str, name: str) -> None:
         if (self.folder / staged_name).exists():
             (self.folder / staged_name).replace(self.out / name)
 
-    def _unpublished_files(self) -> list[Path]:
+    def _final_files(self) -> list[Path]:
         return [*self.out.glob("shard-" + "[0-9]" * 6 + ".*"), *self.out.glob(REJECTS_NAME)]
 
     def _delete_work(self) -> None:
@@ -94,5 +104,14 @@ class Staging:
                 )
 
 
+def _final_name(number: int, file: StoredFile) -> str:
+    return f"shard-{number:06d}{Path(file.name).suffix}"
+
+
+def is_dataset_folder(folder: Path) -> bool:
+    """Whether Shardline wrote, or is writing, a dataset there."""
+    return (folder / STAGING_NAME).is_dir() or (folder / "shard-000000.meta").exists()
+
+
 def remove_staging(out: Path) -> None:
-    shutil.rmtree(out / _STAGING_NAME, ignore_errors=True)
+    shutil.rmtree(out / STAGING_NAME, ignore_errors=True)

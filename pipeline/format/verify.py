@@ -22,13 +22,13 @@ def verify_shard(folder: Path, manifest: Manifest, shard: Shard, first: int) -> 
     """`first` is the position in the dataset of the shard's first sample."""
     problems = {role: _problem(folder, file) for role, file in shard.files.items()}
     damage = [Damage(shard.files[role].name, text) for role, text in problems.items() if text]
-    if problems["data"] and not problems["index"] and (folder / shard.files["data"].name).is_file():
+    if problems["data"] and not problems["index"] and shard.files["data"].path(folder).is_file():
         damage += _damaged_samples(folder, manifest, shard, first)
     return damage
 
 
 def _problem(folder: Path, file: StoredFile) -> str | None:
-    path = folder / file.name
+    path = file.path(folder)
     if not path.is_file():
         return "the file is missing"
     if (size := path.stat().st_size) != file.size:
@@ -40,7 +40,7 @@ def _damaged_samples(
     folder: Path, manifest: Manifest, shard: Shard, first: int
 ) -> Iterator[Damage]:
     name = shard.files["data"].name
-    content = memoryview(map_file(folder / name))
+    content = memoryview(map_file(shard.files["data"].path(folder)))
     index = read_index(folder / shard.files["index"].name, shard.samples)
     for row, entry in enumerate(index.to_pylist()):
         for field in manifest.fields:

@@ -49,7 +49,7 @@ class StockTransform(ABC):
         return value
 
     def _map(self, batch: Batch, function: Callable[[torch.Tensor, slice], torch.Tensor]) -> Batch:
-        """Apply `function` to each field with the rows that it holds: all, or a list's one by one."""
+        """Call `function` with each field's values and their rows: all, or a list's one by one."""
         result = dict(batch)
         for name in self._names:
             value = self._tensors(batch, name)

@@ -40,7 +40,8 @@ class Geometric(StockTransform):
             if len(rows := np.flatnonzero((sizes[name] != sizes[first]).any(axis=1))):
                 raise ShardlineError(
                     f"{self} needs fields of one size, but in row {rows[0]} {first!r} is "
-                    f"{sizes[first][rows[0]].tolist()} and {name!r} is {sizes[name][rows[0]].tolist()}."
+                    f"{sizes[first][rows[0]].tolist()} and {name!r} is "
+                    f"{sizes[name][rows[0]].tolist()}."
                 )
         return {name: self._stages(name, sizes[name], seeds) for name in self._names}
 

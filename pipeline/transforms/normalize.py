@@ -20,7 +20,7 @@ Floats = NDArray[np.float32]
 class Normalize(StockTransform):
     """(x - mean) / std, from N×H×W×C or N×H×W to float32 N×C×H×W, channels-last in memory.
 
-    `mean` and `std` are on the scale of the input (0 to 255 for images): one number, or one per channel.
+    `mean` and `std` are on the input's scale: each one number, or one per channel.
     """
 
     mean: float | Sequence[float]

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ...pipeline.errors import ShardlineError
 from ...pipeline.folders import list_folder
+from ...pipeline.format.staging import is_dataset_folder
 from ..splits import split_in
 from . import iiit5k, lists, lmdb_crops, sidecars
 from .layout import Layout, ReadOptions
@@ -12,6 +13,7 @@ from .layout import Layout, ReadOptions
 # Each takes a file, and gives a layout if it can read it. A new layout is one more entry.
 _FILE_READERS = [lmdb_crops.detect, iiit5k.detect, lists.detect]
 _SUFFIXES = (".mdb", ".lmdb", ".mat", *lists.SUFFIXES)
+_OUR_OWN = ("predictions.jsonl", "rejects.jsonl")  # They look like labels, and are not.
 _MAX_LISTS = 200  # A folder with more text files holds a label file per image.
 
 _log = logging.getLogger(__name__)
@@ -20,16 +22,15 @@ _log = logging.getLogger(__name__)
 def detect_layouts(source: Path, options: ReadOptions) -> list[Layout]:
     if source.is_file():
         layouts = [layout] if (layout := _in_file(source, options)) else []
-    elif source.is_dir():
-        unlabelled: list[Layout] = []
+    else:
+        unlabelled: list[Path] = []
         layouts = _in_folder(source, options, unlabelled)
         if layouts and all(layout.name == sidecars.NAME for layout in layouts):
-            layouts += unlabelled  # No list can account for these images, so they are rejects.
+            # No list can account for these images, so they are rejects.
+            layouts += [sidecars.in_one_folder(folder, options) for folder in unlabelled]
         if not layouts and options.images:
             layout = sidecars.in_two_folders(options.images, source, options)
             layouts = [layout] if layout else []
-    else:
-        raise ShardlineError(f"{source} does not exist.")
     if not layouts:
         raise ShardlineError(
             f"Found no labelled word crops in {source}. These are read: an LMDB database; "
@@ -44,41 +45,49 @@ def _in_file(path: Path, options: ReadOptions) -> Layout | None:
     return next(filter(None, (detect(path, options) for detect in _FILE_READERS)), None)
 
 
-def _in_folder(folder: Path, options: ReadOptions, unlabelled: list[Layout]) -> list[Layout]:
+def _in_folder(folder: Path, options: ReadOptions, unlabelled: list[Path]) -> list[Layout]:
     files, subfolders = list_folder(folder)
+    subfolders = [subfolder for subfolder in subfolders if not is_dataset_folder(subfolder)]
     pairs = sidecars.pairs_in(files)
     labels = {label for _, label in pairs if label}
     candidates = [
         path
         for path in files
-        if path.suffix.lower() in _SUFFIXES and path not in labels and not iiit5k.is_duplicate(path)
+        if path.suffix.lower() in _SUFFIXES
+        and path not in labels
+        and path.name not in _OUR_OWN
+        and not iiit5k.is_duplicate(path)
     ]
-    if len(candidates) <= _MAX_LISTS and (
-        found := [layout for path in candidates if (layout := _in_file(path, options))]
-    ):
-        return _without_overlap(folder, found)
-    if not labels and (layout := sidecars.in_sibling_folders(subfolders, options)):
-        return [layout]
-    layouts: list[Layout] = []
-    if pairs:
-        (layouts if labels else unlabelled).append(sidecars.in_one_folder(folder, pairs, options))
-    for subfolder in subfolders:
-        layouts += _in_folder(subfolder, options, unlabelled)
-    return layouts
+    candidates = candidates if len(candidates) <= _MAX_LISTS else []
+    own = [layout for path in candidates if (layout := _in_file(path, options))]
+    others = [sidecars.in_one_folder(folder, options)] if labels else []
+    if pairs and not labels:
+        unlabelled.append(folder)
+    if siblings := sidecars.in_sibling_folders(subfolders, options):
+        others.append(siblings)
+    else:
+        others += [each for sub in subfolders for each in _in_folder(sub, options, unlabelled)]
+    return _without_overlap(folder, own, others) if own else others
 
 
-def _without_overlap(folder: Path, found: list[Layout]) -> list[Layout]:
-    """Several lists in one folder are either its splits, or may name the same images twice."""
-    if len(found) == 1:
-        return found
-    of_splits = [layout for layout in found if split_in(layout.path.name)]
-    splits = {split_in(layout.path.name) for layout in of_splits}
-    if len(splits) < 2 or len(splits) < len(of_splits):
-        names = ", ".join(layout.path.name for layout in found)
+def _without_overlap(folder: Path, own: list[Layout], others: list[Layout]) -> list[Layout]:
+    """A folder's own lists may name any image below it, so each set must be of its own split."""
+
+    def split(layout: Layout) -> str | None:
+        return split_in(str(layout.path.relative_to(folder)))
+
+    if len(own + others) == 1:
+        return own
+    kept = [layout for layout in own if split(layout)]
+    splits = [*map(split, kept), *set(map(split, others))]
+    if None in splits or len(set(splits)) < max(2, len(splits)):
+        names = [str(layout.path.relative_to(folder)) for layout in own + others]
+        listed = ", ".join("a label file per image" if name == "." else name for name in names[:10])
         raise ShardlineError(
-            f"{folder} has several label files: {names}. Name the ones to pack instead."
+            f"{folder} has several sets of labels, which may overlap: {listed}. "
+            "Name the ones to pack as the sources, or move the others away."
         )
-    for layout in found:
-        if layout not in of_splits:
-            _log.warning("Leaving out %s, because there are lists for each split.", layout.path)
-    return of_splits
+    for layout in own:
+        if layout not in kept:
+            _log.warning("Leaving out %s, because there are labels for each split.", layout.path)
+    return kept + others

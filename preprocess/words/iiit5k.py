@@ -7,14 +7,24 @@ from pathlib import Path
 import numpy as np
 
 from ...pipeline.errors import ShardlineError
+from ..splits import split_in
 from .image_folder import find_image_folder, image_path
 from .layout import Entry, Layout, ReadOptions
 
 
 def detect(path: Path, options: ReadOptions) -> Layout | None:
-    if path.suffix.lower() != ".mat":
+    if path.suffix.lower() != ".mat" or not _holds_records(path):
         return None
     return Layout("IIIT5K .mat", path, partial(_entries, path, options))
+
+
+def _holds_records(path: Path) -> bool:
+    from scipy.io import whosmat
+
+    try:
+        return any(kind == "struct" for _, _, kind in whosmat(path))
+    except Exception:  # If its name says that it is a list, reading it explains the fault.
+        return split_in(path.name) is not None
 
 
 def is_duplicate(path: Path) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from ...pipeline.errors import ShardlineError
@@ -41,16 +41,30 @@ def find_image_folder(list_path: Path, names: Sequence[str], options: ReadOption
 
 
 def _nearby(home: Path, split: str | None) -> Iterator[list[Path]]:
-    yield [home]
     inside = list_folder(home)[1]
-    if split is None:
-        yield inside
-    else:  # A list of one split never takes another's images.
-        for name in (split, None):
-            yield [folder for folder in inside if split_in(folder.name) == name]
-    yield [home.parent]
     # Any other neighbour may be another dataset, whose files have the same names.
-    yield [folder for folder in list_folder(home.parent)[1] if _IMAGES.fullmatch(folder.name)]
+    beside = (folder for folder in _subfolders(home.parent) if _IMAGES.fullmatch(folder.name))
+    if split:  # A list of one split prefers that split's folder, and never takes another's.
+        yield _of_split(inside, split)
+        yield [home]
+        yield _of_split(inside, None)
+        parents = _of_split(inside, split) + _of_split(inside, None)
+        yield _of_split((sub for parent in parents for sub in _subfolders(parent)), split)
+    else:
+        yield [home]
+        yield inside
+    yield [home.parent]
+    for folder in beside:
+        yield _of_split(_subfolders(folder), split) if split else []
+        yield [folder]
+
+
+def _subfolders(folder: Path) -> Iterator[Path]:
+    yield from list_folder(folder)[1]
+
+
+def _of_split(folders: Iterable[Path], split: str | None) -> list[Path]:
+    return [folder for folder in folders if split_in(folder.name) == split]
 
 
 def _holding_most(folders: list[Path], names: Sequence[str]) -> list[Path]:

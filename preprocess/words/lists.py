@@ -8,11 +8,11 @@ from itertools import chain, islice
 from pathlib import Path
 
 from ...pipeline.images import IMAGE_SUFFIXES
-from ..splits import split_in
+from ..splits import split_named
 from ..text_files import read_lines
 from .image_folder import find_image_folder, image_path
 from .layout import Entry, Layout, ReadOptions
-from .tables import Row, choose_columns, find_delimiter, table_rows
+from .tables import Row, choose_columns, find_delimiter, is_header, table_rows
 
 SUFFIXES = (".txt", ".tsv", ".csv", ".jsonl", ".ndjson", ".json", ".lst", ".list")
 
@@ -40,16 +40,22 @@ def _style(path: Path, head: list[str], options: ReadOptions) -> tuple[str, _Rea
         if not (options.path_column or mostly(partial(re.match, _IMAGE, flags=re.IGNORECASE))):
             return None
         return "JSON Lines", partial(_json_rows, path, options)
-    if mostly(_MJSYNTH.fullmatch):
+    is_mjsynths = path.name.startswith("annotation") or mostly(
+        partial(re.search, r"\d+[/\\]\d+[/\\]")
+    )
+    if is_mjsynths and mostly(_MJSYNTH.fullmatch):
         return "MJSynth", partial(_matched_rows, _MJSYNTH, str)
     # A CSV writer never puts a space before the quote, and escapes in another way.
     if mostly(lambda line: _ICDAR.fullmatch(line) and (', "' in line or '\\"' in line)):
         return "ICDAR gt.txt", partial(_matched_rows, _ICDAR, _unescape)
+    # A label may hold a delimiter, but "a.png , hello" is a table.
+    if mostly(lambda line: _SPACED.fullmatch(line) and not re.search(r"\t|^\S+ +[,;|].", line)):
+        if options.path_column or options.text_column:
+            return "space-separated list", partial(table_rows, path, " ", options)
+        return "space-separated list", partial(_matched_rows, _SPACED, str)
     if delimiter := find_delimiter(head, options):
         name = "tab-separated list" if delimiter == "\t" else "CSV"
         return name, partial(table_rows, path, delimiter, options)
-    if mostly(_SPACED.fullmatch):
-        return "space-separated list", partial(_matched_rows, _SPACED, str)
     return None
 
 
@@ -61,8 +67,7 @@ def _entries(path: Path, reader: _Reader, options: ReadOptions) -> Iterator[Entr
         if row.problem or not row.image.strip():
             yield Entry(path, key=f"line {row.line}", problem=row.problem or "no image is named")
         else:
-            split = (split_in(row.split) or row.split.strip()) if row.split else None
-            yield Entry(image_path(folder, row.image), row.text, split=split)
+            yield Entry(image_path(folder, row.image), row.text, split=split_named(row.split))
 
 
 def _matched_rows(
@@ -71,7 +76,7 @@ def _matched_rows(
     for number, line in enumerate(lines, 1):
         if match := pattern.fullmatch(line):
             yield Row(number, match[1], clean(match[2]))
-        elif line.strip():
+        elif line.strip() and not (number == 1 and is_header(re.split(r"[\s,]+", line))):
             yield Row(number, problem=f"the line is not an image and a label: {line[:80]!r}")
 
 
@@ -80,7 +85,7 @@ def _unescape(label: str) -> str:
 
 
 def _json_rows(path: Path, options: ReadOptions, lines: Iterable[str]) -> Iterator[Row]:
-    keys: list[str | None] = []
+    keys: list[str] = []
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
@@ -93,8 +98,8 @@ def _json_rows(path: Path, options: ReadOptions, lines: Iterable[str]) -> Iterat
         if not keys:
             names = list(record)
             columns = choose_columns(path, names, [[str(v) for v in record.values()]], options)
-            keys = [None if column is None else names[column] for column in columns]
-        image, text, split = (record.get(key) for key in keys)
+            keys = [names[columns[0]], names[columns[1]]]
+        image, text, split = (record.get(key) for key in [*keys, "split"])
         if isinstance(image, str) and isinstance(text, str):
             yield Row(number, image, text, split if isinstance(split, str) else None)
         else:

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from ...pipeline.errors import ShardlineError
-from ...pipeline.folders import walk_files
+from ...pipeline.folders import list_folder, walk_files
 from ..text_files import read_lines
 from .layout import Entry, Layout, ReadOptions, is_image_name
 
@@ -32,10 +32,8 @@ def pairs_in(files: Sequence[Path]) -> list[tuple[Path, Path | None]]:
     return _pair(files, {key: path for path in files if (key := _label_key(path))})
 
 
-def in_one_folder(
-    folder: Path, pairs: Sequence[tuple[Path, Path | None]], options: ReadOptions
-) -> Layout:
-    return Layout(NAME, folder, partial(_entries, pairs, [], options))
+def in_one_folder(folder: Path, options: ReadOptions) -> Layout:
+    return Layout(NAME, folder, lambda: _entries(pairs_in(list_folder(folder)[0]), [], options))
 
 
 def in_sibling_folders(subfolders: Sequence[Path], options: ReadOptions) -> Layout | None:

@@ -1,6 +1,7 @@
 """Find the image and the label among a table's columns."""
 
 import csv
+import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
@@ -21,6 +22,8 @@ _TEXT_NAMES = {
     "groundtruth",
 }
 _HEAD = 50
+
+_log = logging.getLogger(__name__)
 
 
 class Row(NamedTuple):
@@ -46,7 +49,9 @@ def find_delimiter(head: Sequence[str], options: ReadOptions) -> str | None:
     if scores[best] and (3 * scores[best] >= len(head) or len(head) < 8):
         return best
     for delimiter, rows in tables.items():
-        if rows and (_is_header(rows[0], options) or (options.path_column or "").isdigit()):
+        if rows and (
+            is_header(rows[0], options.path_column) or (options.path_column or "").isdigit()
+        ):
             return delimiter
     return None
 
@@ -59,7 +64,9 @@ def table_rows(
     # Above the first row that names an image may stand a title and a header.
     start = next((i for i, (_, cells) in enumerate(head) if _names_image(cells)), None)
     above = head[:start]
-    known = next((i for i, (_, cells) in enumerate(above) if _is_header(cells, options)), None)
+    known = next(
+        (i for i, (_, cells) in enumerate(above) if is_header(cells, options.path_column)), None
+    )
     start = (start or 0) if known is None else known + 1
     body = [cells for _, cells in head[start:]]
     if not body:
@@ -69,7 +76,17 @@ def table_rows(
         header = []  # That was a title.
     image, text, split = choose_columns(path, header, body, options)
     width = max(len(header), image + 1, text + 1) if header else _usual_width(body)
+    for line, cells in head[: start - bool(header)]:
+        if sum(map(bool, cells)) > 1 or any(map(is_image_name, " ".join(cells).split())):
+            yield Row(line, problem="the row is neither a title nor like the rows below it")
+    if header and known is None:
+        _log.warning("%s: taking line %d as the header.", path, head[start - 1][0])
     for line, cells in chain(head[start:], rows):
+        if any("\n" in cells[column] for column in (image, text) if column < len(cells)):
+            raise ShardlineError(
+                f"{path}, line {line}: a quote opens a cell that runs over several lines. "
+                'Write a label such as "Best as """Best", or separate the columns with tabs.'
+            )
         if len(cells) <= max(image, text) or any(cells[width:]):
             problem = f"the row has the wrong number of cells: {len(cells)} instead of {width}"
             yield Row(line, problem=problem)
@@ -126,12 +143,9 @@ def _names_image(cells: Sequence[str]) -> bool:
     return any(is_image_name(cell.strip()) for cell in cells)
 
 
-def _is_header(cells: Sequence[str], options: ReadOptions) -> bool:
-    path_names = {_plain(options.path_column)} if options.path_column else _PATH_NAMES
-    is_numbered = (options.path_column or "").isdigit()
-    return len(cells) > 1 and any(
-        _plain(cell) in (_PATH_NAMES if is_numbered else path_names) for cell in cells
-    )
+def is_header(cells: Sequence[str], path_column: str | None = None) -> bool:
+    names = {_plain(path_column)} if path_column and not path_column.isdigit() else _PATH_NAMES
+    return len(cells) > 1 and any(_plain(cell) in names for cell in cells)
 
 
 def _plain(name: str) -> str:

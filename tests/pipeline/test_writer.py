@@ -119,6 +119,17 @@ def test_a_refused_sample_is_named_and_leaves_the_rest_intact(tmp_path, change, 
     assert data.fields["image"].shape == (20, 50, 3)
 
 
+def test_inference_never_changes_a_value(tmp_path):
+    depth = np.full((2, 3), 17873, np.uint16)
+    with Writer(tmp_path / "d") as writer:
+        with pytest.raises(ShardlineError, match="empty list"):
+            writer.write({"depth": []})
+        writer.write({"depth": Image.fromarray(depth)}, source="caf\udce9.png")
+    data = Dataset(tmp_path / "d")
+    np.testing.assert_array_equal(data[0]["depth"], depth, strict=True)
+    assert data.column("_source").to_pylist() == ["caf\\udce9.png"]
+
+
 def test_a_declared_shape_is_enforced(tmp_path):
     fields = {"x": Field("array", dtype="float32", shape=(None, 2))}
     with Writer(tmp_path / "d", fields) as writer:
@@ -153,6 +164,7 @@ def test_nothing_is_overwritten(tmp_path):
         Writer(tmp_path / "d")
     assert folder_bytes(tmp_path / "d") == before
     (tmp_path / "shard-000000.tar").write_text("someone else's")
+    (tmp_path / ".packing").mkdir()  # Left by a pack that was killed before that file came.
     with pytest.raises(ShardlineError, match=r"already holds shard-000000\.tar"):
         Writer(tmp_path)
 

@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -120,7 +121,7 @@ def test_a_finished_pack_is_repeatable_but_never_overwritten(tmp_path, source):
     assert "already holds exactly this" in cli(*command).stderr
     assert "already holds a dataset" in cli(*command, "--encoding", "png", status=1).stderr
     time.sleep(0.02)
-    (source / "0.png").touch()
+    os.utime(source / "0.png", (0, 0))  # As `cp -p` of an older file would.
     assert "already holds a dataset" in cli(*command, status=1).stderr
     assert folder_bytes(tmp_path / "d") == before
 

@@ -8,6 +8,7 @@ from PIL import Image
 from scipy.io import savemat
 
 from shardline.pipeline.images import fit_image
+from shardline.preprocess.splits import split_in
 from tests.preprocess.sources import Packed, refusal, save_images, save_lmdb
 from tests.support import CONTAINERS, picture, real_data
 
@@ -101,9 +102,10 @@ def test_bad_rows_are_rejected_by_line(source, out):
     assert list(packed.rejects) == ["l.csv:line 3", "l.csv:line 4", "l.csv:line 5"]
 
 
-def test_an_open_quote_cannot_swallow_rows(source, out):
+@pytest.mark.parametrize("last", ["y", 'shut"'])
+def test_an_open_quote_cannot_swallow_rows(source, out, last):
     save_images(source, ["a.png", "b.png"])
-    (source / "l.csv").write_text('a.png,x\na.png,"open\nb.png,y\n')
+    (source / "l.csv").write_text(f'a.png,x\na.png,"open\nb.png,{last}\n')
     assert "l.csv, line 2" in refusal(out, source)
 
 
@@ -120,6 +122,80 @@ def test_another_datasets_or_splits_images_are_never_taken(source, out, tmp_path
     save_images(source / "train", ["a.png"])
     (source / "gt_test.txt").write_text("a.png\tx\n")
     assert "--images" in refusal(out, source)
+
+
+@pytest.mark.parametrize(
+    ("list_place", "image_place"),
+    [
+        ("{}.txt", "{}/1.png"),
+        ("lists/{}.txt", "images/{}/1.png"),
+        ("name_{}_v2.csv", "{0}_v2/{0}/1.png"),
+    ],
+)
+def test_each_splits_list_finds_its_own_images(source, out, list_place, image_place):
+    save_images(source, ["1.png", image_place.format("dev"), image_place.format("train")])
+    for split in ("dev", "train"):
+        (source / list_place).parent.mkdir(exist_ok=True)
+        (source / list_place.format(split)).write_text("1.png,x\n")
+    if list_place != "{}.txt":
+        (source / "1.png").unlink()
+    packed = Packed(out, source)
+    assert packed.sources == [image_place.format("dev"), image_place.format("train")]
+    assert packed.splits == ["val", "train"]
+
+
+@pytest.mark.parametrize(
+    ("path", "split"),
+    [
+        ("TestImages/a", "test"),
+        ("train_test/x", None),
+        ("training/MJ_valid", "val"),
+        ("contest", None),
+    ],
+)
+def test_names_of_splits(path, split):
+    assert split_in(path) == split
+
+
+def test_a_list_never_hides_other_labels(source, out):
+    save_images(source, ["a.png", "test/b.png"])
+    (source / "test" / "gt.txt").write_text('b.png, "below"\n')
+    (source / "sizes.csv").write_text("image,size\na.png,60\n")
+    assert "sizes.csv, test/gt.txt" in refusal(out, source).replace("\\", "/")
+    (source / "a.txt").write_text("beside")
+    assert "a label file per image" in refusal(out, source)
+    for name in ("a.txt", "sizes.csv"):
+        (source / name).unlink()
+    (source / "train.txt").write_text("a.png\tabove\n")
+    savemat(source / "unrelated.mat", {"x": [1]})
+    assert Packed(out, source, source / "train.txt").texts == ["above", "below"]
+
+
+def test_our_own_files_are_never_taken_for_labels(source, out):
+    save_images(source, ["a.png", "b.png"])
+    (source / "a.txt").write_text("right")
+    (source / "predictions.jsonl").write_text('{"input": "a.png", "text": "wrong"}\n')
+    Packed(source / "packed", source, "--max-rejects", 1)
+    assert Packed(out, source, "--max-rejects", 1).texts == ["right"]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "labels", "rejected"),
+    [
+        ("0_img_120.jpg 120\n", [], ["120"], 0),
+        ("a.png x\na.png y\na.png ,\n", [], ["x", "y", ","], 0),
+        ("filename label\na.png x\na.png y\n", [], ["x", "y"], 0),
+        ("a.png hello 0.9\n", ["--text-column", 2], ["hello"], 0),
+        ("a.png , hello\n", [], ["hello"], 0),
+        ('"path"\t"text"\t"n"\n"a.png"\t"hello"\t1\n', [], ["hello"], 0),
+        ("a.png one\n" + "a.png\ttwo\n" * 3, [], ["two"] * 3, 1),
+    ],
+)
+def test_lists_that_look_like_another_style(source, out, text, options, labels, rejected):
+    save_images(source, ["a.png", "0_img_120.jpg"])
+    (source / "l.txt").write_text(text)
+    packed = Packed(out, source, "--max-rejects", 1, *options)
+    assert (packed.texts, len(packed.rejects)) == (labels, rejected)
 
 
 def test_two_candidate_folders_or_lists_need_a_choice(source, out):

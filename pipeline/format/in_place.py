@@ -1,0 +1,54 @@
+"""Index samples where they already lie, in someone else's tar file."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from ..files import hash_file
+from .cells import Cell
+from .fields import Field
+from .index import IndexBuilder, Range
+from .manifest import Shard, StoredFile
+
+
+class InPlaceShard:
+    """Takes the place of a `ShardSeries`, and writes only `<prefix>.meta`."""
+
+    def __init__(
+        self,
+        prefix: Path,
+        tar: Path,
+        out: Path,
+        fields: Mapping[str, Field],
+        columns: Mapping[str, Field],
+    ) -> None:
+        self._index_path = prefix.with_suffix(".meta")
+        self._tar = tar
+        self._status = tar.stat()  # From before reading, so that a change meanwhile is noticed too.
+        self._folders = [str(tar.parent)]
+        with suppress(ValueError):  # On Windows, there is no relative path to another drive.
+            self._folders.insert(0, Path(os.path.relpath(tar.parent, out)).as_posix())
+        self._index = IndexBuilder(fields, columns)
+        self._ranges: dict[str, list[Range]] = {name: [] for name in fields}
+        self._samples = 0
+
+    def add(
+        self, key: int, source: str, cells: Mapping[str, Cell], columns: Mapping[str, object]
+    ) -> None:
+        for name, cell in cells.items():
+            assert cell.stored_at is not None
+            self._ranges[name].append(cell.stored_at)
+        self._index.add(source, cells, columns)
+        self._samples += 1
+
+    def finish(self) -> list[Shard]:
+        if not self._samples:
+            return []
+        self._index.write(self._index_path, self._ranges)
+        size, modified = self._status.st_size, self._status.st_mtime_ns
+        data = StoredFile(self._tar.name, size, hash_file(self._tar), self._folders, modified)
+        return [Shard(self._samples, {"data": data, "index": StoredFile.of(self._index_path)})]
+
+    def abandon(self) -> None:
+        """No file is open."""

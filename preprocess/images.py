@@ -1,0 +1,153 @@
+"""The packing job for pictures in a folder per class."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+from PIL import Image
+
+from ..pipeline import images
+from ..pipeline.errors import ShardlineError
+from ..pipeline.files import hash_file
+from ..pipeline.folders import list_folder, natural_key, storable, walk_files
+from ..pipeline.format.fields import Field
+from .job import Reject, Sample
+from .listing import (
+    FILE_COLUMNS,
+    SourceFiles,
+    absolute_sources,
+    listing_folder,
+    read_image_file,
+    read_listing,
+    with_progress,
+    write_listing,
+)
+from .splits import split_in
+
+_LISTING = pa.schema([*FILE_COLUMNS, ("split", pa.string()), ("label", pa.int64())])
+# Pictures that cannot be decoded here. They become rejects, rather than vanishing.
+_OTHER_SUFFIXES = (".heic", ".heif", ".avif", ".jxl", ".jpe")
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ImagesJob:
+    listing: Path
+    count: int
+    changed_at: float
+    input: dict[str, Any]
+    classes: tuple[str, ...]
+    encoding: str
+    max_size: int | None
+
+    kind = "images"
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        return {
+            "image": Field("image", encoding=self.encoding),
+            "label": Field("number", dtype="int64", names=self.classes),
+        }
+
+    @property
+    def columns(self) -> dict[str, Field]:
+        return {"class_name": Field("text"), "split": Field("text")}
+
+    def __len__(self) -> int:
+        return self.count
+
+    def describe(self) -> dict[str, Any]:
+        return self.input | {"encoding": self.encoding, "max_size": self.max_size}
+
+    def with_encoding(self, encoding: str) -> Self:
+        return replace(self, encoding=encoding)
+
+    def load(self, positions: range) -> Iterator[Sample | Reject]:
+        for row in read_listing(self.listing, positions):
+            try:
+                image = self._bounded(read_image_file(row["path"]))
+            except ShardlineError as error:
+                yield Reject(row["source"], str(error))
+                continue
+            columns = {"class_name": self.classes[row["label"]], "split": row["split"]}
+            yield Sample(row["source"], {"image": image, "label": row["label"]}, columns)
+
+    def _bounded(self, content: bytes) -> bytes | Image.Image:
+        if self.max_size is None or max(images.stored_size(content)) <= self.max_size:
+            return content
+        image = images.open_image(content)
+        image.thumbnail((self.max_size, self.max_size), Image.Resampling.BICUBIC, reducing_gap=None)
+        if self.encoding != "source":
+            return image
+        encode = images.encode_jpeg if content.startswith(b"\xff\xd8") else images.encode_png
+        return encode(np.asarray(image))
+
+
+@contextmanager
+def images_job(
+    sources: Sequence[Path], encoding: str, max_size: int | None, limit: int | None = None
+) -> Iterator[ImagesJob]:
+    sources = absolute_sources(sources)
+    files = SourceFiles(sources)
+    folders = [folder for source in sources for folder in _class_folders(source)]
+    classes = sorted({folder.name for folder in folders}, key=natural_key)
+    labels = {name: number for number, name in enumerate(classes)}
+    # A class may well be called "train", so only the folders above it can name a split.
+    splits = {f: split_in(f.parent.relative_to(files.root).as_posix()) for f in folders}
+    rows = (
+        files.row(path) | {"label": labels[folder.name], "split": splits[folder]}
+        for folder in folders
+        for path in _pictures(folder)
+    )
+    with listing_folder() as temporary:
+        listing = temporary / "listing.arrow"
+        count = write_listing(listing, _LISTING, with_progress(islice(rows, limit)))
+        described = {
+            "by": "pack-shards images",
+            "layout": "a folder per class",
+            "sources": [str(source) for source in sources],
+            "listing_hash": hash_file(listing),
+        }
+        names = tuple(map(storable, classes))
+        yield ImagesJob(listing, count, files.changed_at, described, names, encoding, max_size)
+
+
+def _class_folders(source: Path) -> list[Path]:
+    """The source's subfolders or, where those are splits that hold classes, theirs."""
+    folders = _with_pictures(source) if source.is_dir() else []
+    if not folders:
+        raise ShardlineError(f"{source} has no subfolder with images. Each class needs one.")
+    inner = {folder: _with_pictures(folder) for folder in folders if split_in(folder.name)}
+    if any(inner.values()) and 2 * len(inner) > len(folders):
+        if unsorted := [folder.name for folder in folders if not inner.get(folder)]:
+            _log.warning(
+                "Leaving out %s: not a split with a folder per class.", ", ".join(unsorted)
+            )
+        parents, folders = [source, *inner], [sub for subs in inner.values() for sub in subs]
+    else:
+        parents = [source]
+    for parent in parents:
+        if loose := sum(map(_is_picture, list_folder(parent)[0])):
+            _log.warning(
+                "Leaving out %d images in %s, which are in no class's folder.", loose, parent
+            )
+    return folders
+
+
+def _with_pictures(folder: Path) -> list[Path]:
+    return [subfolder for subfolder in list_folder(folder)[1] if any(_pictures(subfolder))]
+
+
+def _pictures(folder: Path) -> Iterator[Path]:
+    return filter(_is_picture, walk_files(folder))
+
+
+def _is_picture(path: Path) -> bool:
+    return path.suffix.lower() in images.IMAGE_SUFFIXES or path.suffix.lower() in _OTHER_SUFFIXES

@@ -1,0 +1,24 @@
+"""Find the axes along which a job's samples turned out not to vary."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from ..pipeline.format.fields import Field, Shape, common_shape
+from ..pipeline.format.index import read_index, shape_column
+from ..pipeline.format.manifest import Shard
+from ..pipeline.format.staging import Staging
+
+
+def settle_shapes(
+    fields: Mapping[str, Field], shards: Sequence[Shard], staging: Staging
+) -> dict[str, Field]:
+    """Images without a declared shape, and all arrays, get what their samples share."""
+    names = [n for n, f in fields.items() if f.type == "array" or (f.is_array and f.shape is None)]
+    shapes: dict[str, Shape] = {}
+    for number, shard in enumerate(shards if names else []):
+        index = read_index(staging.find(number, shard.files["index"]), shard.samples)
+        for name in names:
+            seen = index[shape_column(name)].flatten().to_numpy().reshape(shard.samples, -1)
+            shape = common_shape(seen.min(axis=0).tolist(), seen.max(axis=0).tolist())
+            shapes[name] = common_shape(shapes.get(name, shape), shape)
+    return {name: replace(f, shape=shapes.get(name, f.shape)) for name, f in fields.items()}

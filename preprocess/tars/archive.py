@@ -1,0 +1,157 @@
+"""Find tar files, and the samples in each."""
+
+import glob
+import logging
+import lzma
+import posixpath
+import re
+import tarfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO, NamedTuple
+
+from braceexpand import UnbalancedBracesError, braceexpand
+
+from ...pipeline.errors import ShardlineError
+from ...pipeline.folders import is_clutter, natural_key, storable, walk_files
+
+_SUFFIXES = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
+_READ_ERRORS = (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, OSError)
+_BLOCK = 1 << 20
+
+_log = logging.getLogger(__name__)
+
+
+class Member(NamedTuple):
+    offset: int  # In the uncompressed tar.
+    size: int
+    problem: str | None = None
+
+
+class TarSample(NamedTuple):
+    key: str
+    members: dict[str, Member]  # By lower-cased extension.
+
+
+def expand_sources(patterns: Sequence[str]) -> list[Path]:
+    """Files and folders, from names that may hold braces, as `a-{00..12}.tar`, or wildcards."""
+    paths = []
+    for pattern in patterns:
+        if "://" in pattern or pattern.startswith("pipe:"):
+            raise ShardlineError(f"{pattern} is not a local file. Download the shards first.")
+        try:
+            names = (
+                [pattern] if Path(pattern).exists() else list(braceexpand(pattern, escape=False))
+            )
+        except (UnbalancedBracesError, OSError):
+            names = [pattern]
+        for name in names:
+            matches = [] if Path(name).exists() else sorted(glob.glob(name), key=natural_key)
+            paths += map(Path, matches or [name])
+    return paths
+
+
+def tars_in(source: Path) -> list[Path]:
+    if not source.is_dir():
+        return [source]
+    if tars := [path for path in walk_files(source) if path.name.lower().endswith(_SUFFIXES)]:
+        return tars
+    raise ShardlineError(f"{source} holds no {', '.join(_SUFFIXES)} files.")
+
+
+def is_compressed(path: Path) -> bool:
+    with path.open("rb") as file:
+        return re.match(rb"\x1f\x8b\x08|BZh[1-9]1AY&SY|\xfd7zXZ", file.read(10)) is not None
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tarfile.TarFile]:
+    try:
+        with tarfile.open(path) as tar:
+            yield tar
+    except _READ_ERRORS as error:
+        cause = str(error).splitlines()[0].rstrip(":")
+        raise ShardlineError(f"{path} is cut short, damaged or not a tar file: {cause}.") from error
+
+
+def list_samples(path: Path) -> list[TarSample]:
+    """In order of first appearance. A sample's members need not be neighbours."""
+    samples: list[TarSample] = []
+    latest: dict[str, TarSample] = {}
+    files: dict[str, Member] = {}
+    with _opened(path) as tar:
+        for entry in tar:
+            if not (entry.isfile() or entry.islnk() or entry.issym()):
+                continue
+            name = posixpath.normpath(entry.name)
+            files[name] = member = _member(entry, name, files)
+            folder, base = posixpath.split(name)
+            stem, _, extension = storable(base).partition(".")
+            is_metadata = re.match(r"__[^/]*__($|/)", name)
+            if not extension or is_metadata or is_clutter(base) or "__MACOSX/" in name:
+                continue
+            key, extension = posixpath.join(storable(folder), stem), extension.lower()
+            if key not in latest or extension in latest[key].members:  # A key may be used again.
+                samples.append(TarSample(key, {}))
+                latest[key] = samples[-1]
+            latest[key].members[extension] = member
+        _check_end(tar, path)
+    return samples
+
+
+def _member(entry: tarfile.TarInfo, name: str, earlier: dict[str, Member]) -> Member:
+    if entry.issparse():
+        return Member(0, 0, "a member is stored as a sparse file")
+    if entry.isfile():
+        return Member(entry.offset_data, entry.size)
+    base = posixpath.dirname(name) if entry.issym() else ""
+    target = posixpath.normpath(posixpath.join(base, entry.linkname))
+    return earlier.get(target, Member(0, 0, "a member links to no earlier file of the tar"))
+
+
+def _check_end(tar: tarfile.TarFile, path: Path) -> None:
+    """`tarfile` takes a damaged header for the end, and so would drop the rest in silence."""
+    stream = tar.fileobj
+    assert stream is not None
+    stream.seek(tar.offset)
+    rest = 0
+    while block := stream.read(_BLOCK):
+        rest += len(block)
+        if block.strip(b"\0"):
+            raise tarfile.ReadError(f"what follows byte {tar.offset:,} is not a member of it")
+    if not rest:
+        _log.warning("%s has no end marker, so it may have been cut short.", path)
+
+
+class TarBytes:
+    """Random access to a tar's bytes. A compressed one goes through a temporary file."""
+
+    def __init__(self, file: IO[bytes], stream: IO[bytes] | None) -> None:
+        self._file = file
+        self._stream = stream
+
+    def read(self, member: Member, limit: int | None = None) -> bytes:
+        size = member.size if limit is None else min(member.size, limit)
+        while self._stream and self._file.seek(0, 2) < member.offset + size:
+            if not self._file.write(self._stream.read(_BLOCK)):
+                break
+        self._file.seek(member.offset)
+        content = self._file.read(size)
+        if len(content) < size:
+            raise ShardlineError("the tar file ends inside this sample")
+        return content
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[TarBytes]:
+    if not is_compressed(path):
+        with path.open("rb") as file:
+            yield TarBytes(file, None)
+        return
+    with tarfile.open(path) as tar, TemporaryFile() as file:
+        stream: IO[bytes] = tar.fileobj  # type: ignore[assignment]
+        stream.seek(0)
+        yield TarBytes(file, stream)

@@ -1,0 +1,185 @@
+"""The packing job for existing WebDataset tars."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from ...pipeline.errors import ShardlineError
+from ...pipeline.files import hash_json
+from ...pipeline.folders import storable
+from ...pipeline.format.fields import Field
+from ...pipeline.format.index import checksum
+from ..job import Reject, Sample
+from ..listing import SourceFiles, absolute_sources, listing_folder, read_listing, with_progress
+from ..splits import split_in, split_named
+from ..workers import process_pool
+from . import members
+from .archive import Member, TarBytes, expand_sources, is_compressed, open_bytes, tars_in
+from .schema import MemberField, Schema, choose_schema
+from .survey import Survey, survey_tar
+
+
+@dataclass(frozen=True)
+class Tar:
+    path: Path
+    name: str
+    listing: Path
+    positions: range  # Of its samples in the job.
+
+
+@dataclass(frozen=True)
+class TarsJob:
+    tars: list[Tar]
+    schema: Schema
+    changed_at: float
+    input: dict[str, Any]
+    encoding: str
+    in_place: bool
+
+    kind = "webdataset"
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        return {
+            name: replace(field, encoding=self.encoding) if kind == "image" else field
+            for name, (_, kind, field) in self.schema.fields.items()
+        }
+
+    @property
+    def columns(self) -> dict[str, Field]:
+        columns = {name: column.field for name, column in self.schema.columns.items()}
+        is_taken = "split" in map(str.lower, [*columns, *self.schema.fields])
+        return columns if is_taken else columns | {"split": Field("text")}
+
+    @property
+    def files_in_place(self) -> list[tuple[Path, range]]:
+        return [(tar.path, tar.positions) for tar in self.tars if self.in_place and tar.positions]
+
+    def __len__(self) -> int:
+        return self.tars[-1].positions.stop
+
+    def describe(self) -> dict[str, Any]:
+        return self.input | {"encoding": self.encoding}
+
+    def with_encoding(self, encoding: str) -> Self:
+        return replace(self, encoding=encoding)
+
+    def load(self, positions: range) -> Iterator[Sample | Reject]:
+        for tar in self.tars:
+            start, stop = tar.positions.start, min(tar.positions.stop, positions.stop)
+            first = max(positions.start, start + (positions.start - start) % positions.step)
+            if rows := range(first - start, stop - start, positions.step):
+                with open_bytes(tar.path) as content:
+                    for row in read_listing(tar.listing, rows):
+                        yield self._sample(tar, content, row)
+
+    def _sample(self, tar: Tar, content: TarBytes, row: dict[str, Any]) -> Sample | Reject:
+        source = f"{tar.name}:{row['key']}"
+        found = {
+            m["extension"]: Member(m["offset"], m["size"], m["problem"]) for m in row["members"]
+        }
+        values, ranges, scalars = {}, {}, {}
+        try:
+            for name, wanted in self.schema.fields.items():
+                extension = next((each for each in wanted.extensions if each in found), None)
+                if extension is None:
+                    raise ShardlineError(f"the sample has no {wanted.extensions[0]} (see --field)")
+                if problem := (member := found[extension]).problem:
+                    raise ShardlineError(problem)
+                stored = content.read(member)
+                values[name], start = self._value(wanted, extension, stored)
+                ranges[name] = (
+                    member.offset + start,
+                    member.size - start,
+                    checksum(stored[start:]),
+                )
+                if wanted.kind == "json":
+                    scalars[name] = members.json_scalars(extension, values[name])
+        except ShardlineError as error:
+            return Reject(source, str(error))
+        columns = {
+            name: _column_value(scalars[column.of_field].get(column.key), column.field)
+            for name, column in self.schema.columns.items()
+        }
+        if isinstance(columns.get("split"), str):
+            columns["split"] = split_named(columns["split"])
+        columns.setdefault("split", split_in(tar.name))
+        return Sample(source, values, columns, ranges if self.in_place else None)
+
+    def _value(self, wanted: MemberField, extension: str, content: bytes) -> tuple[Any, int]:
+        """The value, and how many of the member's bytes come before it."""
+        if wanted.kind == "integer":
+            return members.read_integer(extension, content), 0
+        if wanted.kind in ("text", "json"):
+            return members.read_text(extension, content), 0
+        if wanted.kind != "array":
+            return content, 0
+        array, header = members.read_array(extension, content)
+        is_as_loaded = array.dtype == wanted.field.dtype and array.flags.c_contiguous
+        if self.in_place and array.ndim and not is_as_loaded:
+            raise ShardlineError(
+                f"the {extension} member is not little-endian {wanted.field.dtype} in C order, "
+                "so it needs a copy (leave out --in-place)"
+            )
+        return array, header.size
+
+
+def _column_value(value: Any, field: Field) -> Any:
+    if value is None:
+        return None
+    if field.type == "text":
+        return storable(value) if isinstance(value, str) else json.dumps(value)
+    return float(value) if field.dtype == "float64" else value
+
+
+@contextmanager
+def tars_job(
+    patterns: Sequence[str],
+    *,
+    encoding: str = "source",
+    in_place: bool = False,
+    fields: Sequence[str] = (),
+    keep_bytes: Sequence[str] = (),
+    limit: int | None = None,
+    workers: int = 1,
+) -> Iterator[TarsJob]:
+    sources = absolute_sources(expand_sources(patterns))
+    paths = list(dict.fromkeys(path for source in sources for path in tars_in(source)))
+    if in_place and (packed := next(filter(is_compressed, paths), None)):
+        raise ShardlineError(
+            f"{packed} is compressed, so its samples cannot be read where they are. "
+            "Decompress it, or leave out --in-place."
+        )
+    files, survey, tars, count = SourceFiles(sources), Survey(), [], 0
+    rows = [files.row(path) for path in paths]
+    with listing_folder() as folder:
+        listings = [folder / f"{number}.arrow" for number in range(len(paths))]
+        with process_pool(min(workers, len(paths))) as pool:
+            surveys = with_progress(pool.map(survey_tar, paths, listings), " tars")
+            for path, row, listing, found in zip(paths, rows, listings, surveys, strict=True):
+                stop = count + found.combinations.total()
+                tars.append(
+                    Tar(path, row["source"], listing, range(count, min(stop, limit or stop)))
+                )
+                survey.add(found)
+                if (count := stop) >= (limit or stop + 1):
+                    break
+        if not count:
+            raise ShardlineError(
+                f"{', '.join(patterns)} holds no samples: no member is KEY.EXTENSION."
+            )
+        fields, keep_bytes = (
+            [e.lower().lstrip(".") for e in each] for each in (fields, keep_bytes)
+        )
+        described = {
+            "by": "pack-shards webdataset",
+            "layout": "WebDataset tars",
+            "sources": [str(source) for source in sources],
+            "options": {"fields": fields, "keep_bytes": keep_bytes, "limit": limit},
+            "listing_hash": hash_json([[row["source"], row["size"]] for row in rows]),
+        }
+        schema = choose_schema(survey, fields, keep_bytes)
+        yield TarsJob(tars, schema, files.changed_at, described, encoding, in_place)

@@ -1,0 +1,77 @@
+"""A first pass over a tar: list its samples, and note what their members hold."""
+
+from collections import Counter, defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from ...pipeline.errors import ShardlineError
+from ...pipeline.folders import storable
+from ..listing import write_listing
+from . import members
+from .archive import Member, TarBytes, list_samples, open_bytes
+
+_MEMBER = pa.struct(
+    [
+        ("extension", pa.string()),
+        ("offset", pa.int64()),
+        ("size", pa.int64()),
+        ("problem", pa.string()),
+    ]
+)
+_LISTING = pa.schema([("key", pa.string()), ("members", pa.list_(_MEMBER))])
+_MAX_JSON_KEYS = 10_000  # Some files use their data as keys.
+
+
+@dataclass
+class Survey:
+    # How many samples have each combination of extensions.
+    combinations: Counter[tuple[str, ...]] = field(default_factory=Counter)
+    # For each extension, what was seen in it: see `_note`.
+    findings: defaultdict[str, Counter[Any]] = field(default_factory=lambda: defaultdict(Counter))
+
+    def add(self, other: "Survey") -> None:
+        self.combinations.update(other.combinations)
+        for extension, found in other.findings.items():
+            self.findings[extension].update(found)
+
+
+def survey_tar(path: Path, listing: Path) -> Survey:
+    survey, samples = Survey(), list_samples(path)
+    with open_bytes(path) as tar:
+        for sample in samples:
+            survey.combinations[tuple(sample.members)] += 1
+            for extension, member in sample.members.items():
+                with suppress(ShardlineError):  # Packing rejects it by name.
+                    _note(survey.findings[extension], tar, extension, member)
+    rows = (
+        {"key": key, "members": [{"extension": e} | m._asdict() for e, m in found.items()]}
+        for key, found in samples
+    )
+    write_listing(listing, _LISTING, rows)
+    return survey
+
+
+def _note(found: Counter[Any], tar: TarBytes, extension: str, member: Member) -> None:
+    """Count an array's (dtype, axes), JSON's (key, type), and whether an "integer" is one."""
+    kind = members.kind_of(extension)
+    if kind == "array":
+        header = members.read_npy_header(extension, tar.read(member, members.NPY_HEADER_BYTES))
+        is_plain = header.dtype.kind in "biuf" and header.dtype.itemsize <= 8
+        found[(header.dtype.name, len(header.shape)) if is_plain else None] += 1
+    elif kind == "json":
+        text = members.read_text(extension, tar.read(member))
+        for key, value in members.json_scalars(extension, text).items():
+            is_huge = isinstance(value, int) and not -(2**63) <= value < 2**63
+            entry = (key, "str" if is_huge else type(value).__name__)
+            if storable(key) == key and (entry in found or len(found) < _MAX_JSON_KEYS):
+                found[entry] += 1
+    elif kind == "integer":
+        found["all"] += 1
+        members.read_integer(extension, tar.read(member))
+        found["integers"] += 1
+    elif kind == "image" and extension.endswith("png") and tar.read(member, 25)[24:] == b"\x10":
+        found["16-bit"] += 1
