@@ -96,8 +96,7 @@ class Dataset:
     def holdout(self, fraction: float, seed: int = 0) -> tuple[Self, Self]:
         """The rest, and about `fraction` of the samples.
 
-        A sample's side depends only on its source name and `seed`, so it stays the same when the
-        data is filtered, grown or packed again.
+        A sample's side depends only on its source name and `seed`, and not on the other samples.
         """
         if not 0 <= fraction <= 1:
             raise ShardlineError(f"A holdout is a fraction between 0 and 1, not {fraction}.")

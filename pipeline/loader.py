@@ -171,11 +171,12 @@ class Loader:
     def _assemble(self, lease: Lease, index: Integers, seeds: Integers) -> Batch:
         with self._uploader.side_stream():
             batch = self._uploader.upload(self._backend.load(lease, seeds))
-            batch["index"] = torch.from_numpy(index)
-            batch["seed"] = torch.from_numpy(seeds)
+            rows = {"index": torch.from_numpy(index), "seed": torch.from_numpy(seeds)}
+            batch |= rows
             for transform in self._backend.remaining:
                 if not isinstance(batch := transform(batch), dict):
                     raise ShardlineError(f"The transform {transform} must return the batch.")
+                batch |= rows | batch  # One that builds a new dict need not pass these on.
             self._uploader.finish()
         return batch
 

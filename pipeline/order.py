@@ -56,7 +56,7 @@ class ReplacementOrder(Order):
         shares = draw_uniform(positions, hash_key("draws", self.seed, epoch), 1)[:, 0]
         if self._bounds is None:
             return (shares * self.size).astype(np.int64)
-        return self._bounds.searchsorted(shares * self._bounds[-1], side="right")
+        return np.asarray(self._bounds.searchsorted(shares * self._bounds[-1], side="right"))
 
 
 def hash_key(*parts: object) -> np.uint64:

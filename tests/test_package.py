@@ -1,6 +1,5 @@
 import ast
 import configparser
-import shutil
 import subprocess
 import sys
 import zipfile
@@ -17,25 +16,19 @@ MAY_IMPORT = {
 }
 
 
-def test_the_wheel_holds_every_module_and_both_commands(tmp_path):
-    source = tmp_path / "source"
-    for folder in MAY_IMPORT:
-        shutil.copytree(
-            ROOT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__")
-        )
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, source)
+def test_the_wheel_holds_every_module_and_both_commands(wheel):
     expected = {
-        f"shardline/{path.relative_to(source).as_posix()}"
-        for path in source.glob("*/**/*")
+        f"shardline/{path.relative_to(ROOT).as_posix()}"
+        for folder in MAY_IMPORT
+        for path in (ROOT / folder).rglob("*")
         if path.suffix in (".py", ".typed", ".txt")
     }
-    build = "from setuptools.build_meta import build_wheel; build_wheel('..')"
-    subprocess.run([sys.executable, "-c", build], cwd=source, check=True, capture_output=True)
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        names = wheel.namelist()
+    with zipfile.ZipFile(wheel) as archive:
+        names = archive.namelist()
         entry_points = configparser.ConfigParser()
-        entry_points.read_string(wheel.read(next(n for n in names if "entry_points" in n)).decode())
+        entry_points.read_string(
+            archive.read(next(n for n in names if "entry_points" in n)).decode()
+        )
     assert {name for name in names if ".dist-info/" not in name} == expected
     assert set(entry_points["console_scripts"]) == {"shardline", "pack-shards"}
 

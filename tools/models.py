@@ -3,13 +3,15 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 from tqdm import tqdm
 
 from ..pipeline.errors import ShardlineError
 from ..pipeline.files import write_atomically
+from ..training.recipes import named_recipe
+from ..training.run_folder import find_weights
 from .common import (
     PATH,
     POSITIVE,
@@ -23,15 +25,11 @@ from .common import (
     workers_option,
 )
 
-if TYPE_CHECKING:
-    import torch
-
-    from ..training.recipe import Recipe
-
 
 @click.command("eval")
 @click.argument("model", type=PATH)
 @click.option("--data", "path", type=PATH, required=True, help="The dataset to score.")
+@click.option("--recipe", "code", metavar="FILE.py:NAME", help="Needed if the recipe is your own.")
 @click.option("--split", help="Use only this split.")
 @where_option
 @click.option("--batch-size", type=POSITIVE, help="[default: as in training]")
@@ -42,6 +40,7 @@ if TYPE_CHECKING:
 def evaluate(
     model: Path,
     path: Path,
+    code: str | None,
     split: str | None,
     where: str | None,
     batch_size: int | None,
@@ -52,21 +51,28 @@ def evaluate(
     """Score MODEL, a run folder or a weights file, on every sample of a dataset."""
     from ..pipeline import Dataset, Loader
     from ..training import evaluation
+    from ..training.data import check_classes
+    from ..training.hardware import choose_device, place
     from ..training.ranks import Ranks
+    from ..training.weights import load_model
 
     data = Dataset(path)
     data = data.split(split) if split else data
     data = data.where(where) if where else data
     if not len(data):
         raise ShardlineError(f"No sample of {path} matches --where.")
-    recipe, network, chosen_device = _open_model(model, device)
-    recipe.check(data)
+    chosen_device = choose_device(device)
+    recipe, network, record = load_model(find_weights(model), named_recipe(code) if code else None)
+    place(network, chosen_device, "float32")
+    recipe._check(data)
+    check_classes(record.get("classes", {}), data)
     loader = Loader(
         data,
         batch_size or recipe.settings.batch_size,
         shuffle=False,
         transforms=recipe.transforms(training=False),
         device=chosen_device,
+        fields=recipe.fields,
         **loading,
     )
     batches = tqdm(loader, desc="Evaluating", unit=" batches", disable=None, delay=1)
@@ -86,13 +92,17 @@ def predict(
     """Run MODEL, a run folder or a weights file, on files or folders."""
     import torch
 
+    from ..training.hardware import choose_device, place
+    from ..training.weights import load_model
+
     target = out and out / "predictions.jsonl"
     if target and target.exists():
         raise ShardlineError(f"{target} exists. Delete it, or choose another --out.")
-    recipe, network, _ = _open_model(model, device)
+    recipe, network, _ = load_model(find_weights(model))
+    place(network, choose_device(device), "float32")
     records = []
     with torch.no_grad():
-        for record in recipe.predict(network, inputs):
+        for record in recipe._predict(network, inputs):
             records.append(record)
             if not as_json and "error" not in record:
                 click.echo(_line(record))
@@ -103,16 +113,6 @@ def predict(
         write_atomically(target, "".join(json.dumps(r) + "\n" for r in records).encode())
     if failed := [printable(f"{r['input']}: {r['error']}") for r in records if "error" in r]:
         raise ShardlineError("\n  ".join(["These could not be read:", *failed]))
-
-
-def _open_model(path: Path, device: str) -> tuple["Recipe[Any]", "torch.nn.Module", "torch.device"]:
-    from ..training.hardware import choose_device, place
-    from ..training.run_folder import find_weights
-    from ..training.weights import load_model
-
-    recipe, model = load_model(find_weights(path))
-    chosen = choose_device(device)
-    return recipe, place(model, chosen, "float32"), chosen
 
 
 def _line(record: Mapping[str, object]) -> str:

@@ -1,12 +1,13 @@
 """`shardline train`."""
 
 import signal
+from functools import partial
 from typing import Any
 
 import click
 
-from ..training.recipes import RECIPES, find_recipe
-from ..training.settings import SettingError, describe_settings, make_settings
+from ..training.recipes import RECIPES, named_recipe
+from ..training.settings import SettingError, describe_settings
 from .common import (
     PATH,
     POSITIVE,
@@ -24,11 +25,23 @@ _SHORTCUTS = ("steps", "batch_size", "seed")  # Settings that have a flag of the
 
 class _RecipeCommand(click.Command):
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        recipe = find_recipe(str(self.name))
-        for preset, values in recipe.presets.items():
+        recipe = named_recipe(str(self.name))
+        for preset, changes in recipe._presets.items():
             with formatter.section(f"Settings for --set, in the preset {preset}"):
-                settings = make_settings(recipe.settings_type, values)
-                formatter.write_dl(describe_settings(settings), col_max=24)
+                formatter.write_dl(describe_settings(recipe.Settings, changes), col_max=24)
+
+
+class _Recipes(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(RECIPES)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if name not in RECIPES and ".py" not in name:
+            return None
+        help = f"Train the recipe {name}. Running the same command again continues the run."
+        return click.command(name, cls=_RecipeCommand, help=help)(
+            _train_options(partial(_train, name))
+        )
 
 
 _train_options = options(
@@ -53,37 +66,32 @@ _train_options = options(
 )
 
 
-@click.group()
+@click.group(cls=_Recipes, subcommand_metavar="RECIPE [OPTIONS]")
 def train() -> None:
-    """Train a recipe. Running the same command again continues the run."""
+    """Train a built-in recipe, or your own, named as FILE.py:NAME."""
 
 
-def _train(changes: tuple[str, ...], as_json: bool, **request: Any) -> None:
-    context = click.get_current_context()
+def _train(name: str, /, changes: tuple[str, ...], as_json: bool, **request: Any) -> None:
     if bad := next((change for change in changes if "=" not in change), None):
         raise click.UsageError(f"--set takes KEY=VALUE, not {bad!r}.")
     settings = dict(change.split("=", 1) for change in changes)
-    settings |= {name: value for name in _SHORTCUTS if (value := request.pop(name)) is not None}
-    if request["epochs"] and "steps" in settings:
-        raise click.UsageError("Give --steps or --epochs, not both.")
+    settings |= {key: value for key in _SHORTCUTS if (value := request.pop(key)) is not None}
     data, *more = request.pop("data")
     if more:
         raise click.UsageError("Give --data once. `pack-shards` can join several sources.")
 
+    from ..pipeline import Dataset
     from ..training.launch import launch
     from ..training.planning import Request
 
     try:
-        recipe = find_recipe(str(context.command.name))
-        summary = launch(recipe, Request(data=data, settings=settings, **request))
+        request["val"] = request["val"] and Dataset(request["val"])
+        summary = launch(
+            named_recipe(name), Request(data=Dataset(data), settings=settings, **request)
+        )
     except SettingError as error:
         raise click.UsageError(str(error)) from error
     if summary is not None:
         print_report(summary, as_json)
         if summary["status"] == "stopped":  # Not 0, so that a script or a scheduler sees it.
-            context.exit(128 + (summary["signal"] or signal.SIGTERM))
-
-
-for _name in RECIPES:
-    _help = f"Train the {_name} recipe. Running the same command again continues the run."
-    train.command(_name, cls=_RecipeCommand, help=_help)(_train_options(_train))
+            click.get_current_context().exit(128 + (summary["signal"] or signal.SIGTERM))

@@ -1,12 +1,14 @@
 """Decide which samples a run trains and validates on."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from itertools import chain, repeat
 
 from ..pipeline import Dataset
 from ..pipeline.errors import ShardlineError
 from .recipe import Recipe
+from .recipes import recipe_name
 
 _log = logging.getLogger(__name__)
 
@@ -18,20 +20,43 @@ class RunData:
     skipped: dict[str, int]
 
 
-def choose_data(recipe: Recipe[Any], data: Dataset, val: Dataset | None) -> RunData:
-    recipe.check(data)
+def class_names(data: Dataset) -> dict[str, list[str]]:
+    return {name: list(field.names) for name, field in data.fields.items() if field.names}
+
+
+def check_classes(trained: Mapping[str, list[str]], data: Dataset) -> None:
+    """Class folders that were packed apart may be numbered differently."""
+    for name, classes in class_names(data).items():
+        known = trained.get(name, classes)
+        for number, (ours, theirs) in enumerate(
+            zip(chain(known, repeat(None)), classes, strict=False)
+        ):
+            if ours != theirs:
+                raise ShardlineError(
+                    f"In {data._folder}, {name} {number} is {theirs!r}, and in training it is "
+                    f"{ours!r}. Pack both together, as the folders train and val."
+                )
+
+
+def choose_data(recipe: Recipe, data: Dataset, val: Dataset | None) -> RunData:
+    recipe._check(data)
     if not len(data):
-        raise ShardlineError(f"No sample of {data._folder} matches --where.")
+        raise ShardlineError(f"No sample of {data._folder} is chosen: none matches --where.")
     train = data
     if {"val", "test"} & set(data._splits()):
         train = data.where("split IS NULL OR split NOT IN ('val', 'test')")
+    if odd := sorted(set(data._splits()) - {"train", "val", "test"}):
+        _log.warning(
+            "Training on these splits too: %s. --where can leave them out.", ", ".join(odd)
+        )
     if not len(train):
         raise ShardlineError(
             f"Every sample of {data._folder} is in a val or test split, which training leaves out. "
-            "To train on them, pack them with --split train."
+            "To train on them, pack them under another name or, for words, with --split train."
         )
     if val is not None:
-        recipe.check(val)
+        recipe._check(val)
+        check_classes(class_names(data), val)
         val = val.split("val") if "val" in val._splits() else val
     elif "val" in data._splits():
         val = data.split("val")
@@ -39,12 +64,12 @@ def choose_data(recipe: Recipe[Any], data: Dataset, val: Dataset | None) -> RunD
         settings = recipe.settings
         rest, held = train.holdout(min(settings.holdout, settings.holdout_limit / len(train)))
         train, val = (rest, held) if len(rest) and len(held) else (train, None)
-    train, skipped = recipe.trainable(train)
+    train, skipped = recipe._trainable(train)
     reasons = "; ".join(f"{count:,} {reason}" for reason, count in skipped.items())
     if not len(train):
         raise ShardlineError(
             f"No sample of {data._folder} can be trained on: {reasons}. "
-            f"See the settings in `shardline train {recipe.name} --help`."
+            f"See the settings in `shardline train {recipe_name(type(recipe))} --help`."
         )
     if skipped:
         _log.warning("Leaving out of training: %s.", reasons)

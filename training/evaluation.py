@@ -1,5 +1,6 @@
 """Score a model on every sample once."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
@@ -11,26 +12,31 @@ from ..pipeline.batch import Batch
 from .hardware import autocast
 from .ranks import Ranks
 from .recipe import Recipe
+from .tallies import tally
 
 
 def evaluate(
-    recipe: Recipe[Any], model: nn.Module, batches: Iterable[Batch], ranks: Ranks, precision: str
+    recipe: Recipe, model: nn.Module, batches: Iterable[Batch], ranks: Ranks, precision: str
 ) -> dict[str, Any]:
-    """`samples`, and the mean of each metric over all ranks: None where it counted nothing."""
+    """`samples`, and the mean of each metric over all ranks: None where there is no finite one."""
     sums: dict[str, float] = defaultdict(float)
-    counts: dict[str, int] = defaultdict(int)
+    counts: dict[str, float] = defaultdict(float)
     samples = 0
     was_training = model.training
     model.eval()
     with torch.no_grad(), autocast(ranks.device, precision):
         for batch in batches:
             samples += int((batch["index"] >= 0).sum())
-            for name, (total, count) in recipe.metrics(model, batch).items():
+            scores = dict(recipe.metrics(model, batch))
+            if "loss" not in scores:
+                scores["loss"] = recipe.loss(model, batch)
+            for name, score in scores.items():
+                total, count = tally(score, batch, name)
                 sums[name] += float(total)
                 counts[name] += count
     model.train(was_training)
     result: dict[str, Any] = {"samples": round(ranks.sum([samples])[0])}
     for name in sums:
-        total, number = ranks.sum([sums[name], counts[name]])
-        result[name] = total / number if number else None
+        whole, number = ranks.sum([sums[name], counts[name]])
+        result[name] = whole / number if number and math.isfinite(whole) else None
     return result

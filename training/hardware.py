@@ -25,8 +25,12 @@ def choose_device(name: str) -> torch.device:
 
 def choose_precision(name: str, device: torch.device) -> str:
     """Mixed precision only where it is native: emulated, it is slower than float32."""
-    if name != "auto":
+    if name in ("float32", "bfloat16", "float16"):
         return name
+    if name != "auto":
+        raise ShardlineError(
+            f"Unknown precision {name!r}. Choose auto, float32, bfloat16 or float16."
+        )
     if device.type == "cuda":
         return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
     # Not public, so a torch without it gets float32.

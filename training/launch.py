@@ -9,6 +9,7 @@ import torch
 
 from ..pipeline import Loader
 from ..pipeline.errors import ShardlineError
+from .data import class_names
 from .hardware import choose_device, place
 from .planning import Plan, Request, plan_run
 from .ranks import Ranks, join_ranks
@@ -22,7 +23,7 @@ from .weights import load_matching, save_weights
 _log = logging.getLogger(__name__)
 
 
-def launch(recipe_type: type[Recipe[Any]], request: Request) -> dict[str, Any] | None:
+def launch(recipe_type: type[Recipe], request: Request) -> dict[str, Any] | None:
     """Train, and give a summary on rank 0."""
     run = RunFolder(request.run)
     with join_ranks(choose_device(request.device)) as ranks, ExitStack() as stack:
@@ -56,6 +57,7 @@ def _build(plan: Plan, request: Request, ranks: Ranks) -> tuple[TrainingState, L
         seed=recipe.settings.seed,
         workers=request.workers,
         device=ranks.device,
+        fields=recipe.fields,
     )
     loader = make_loader(
         plan.data.train, transforms=recipe.transforms(training=True), backend=execution["backend"]
@@ -70,7 +72,10 @@ def _build(plan: Plan, request: Request, ranks: Ranks) -> tuple[TrainingState, L
     torch.manual_seed(recipe.settings.seed % 2**64)
     model = place(recipe.model(), ranks.device, execution["precision"])
     scaler = torch.GradScaler(ranks.device.type, enabled=execution["precision"] == "float16")
-    return TrainingState(recipe, model, recipe.optimizer(model), scaler, loader), val_loader
+    classes = class_names(plan.data.train)
+    return TrainingState(
+        recipe, model, recipe.optimizer(model), scaler, loader, classes
+    ), val_loader
 
 
 def _resume(state: TrainingState, run: RunFolder) -> None:
@@ -124,6 +129,11 @@ def _train(
             outcome, weights = record("stopped", signal=stop.signal), find_weights(run.path)
         else:
             weights = run.model_path
-            save_weights(weights, state.recipe, state.model.state_dict(), {"step": state.step})
+            save_weights(
+                weights,
+                state.recipe,
+                state.model.state_dict(),
+                {"step": state.step, "classes": state.classes},
+            )
             outcome = record("finished")
     return {"run": str(run.path), **outcome, "weights": str(weights)}

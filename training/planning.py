@@ -9,10 +9,13 @@ from typing import Any
 
 from ..pipeline import Dataset
 from ..pipeline.errors import ShardlineError
+from ..pipeline.files import hash_file
+from ..pipeline.transforms.base import describe_transform
 from .data import RunData, choose_data
 from .hardware import choose_precision, default_threads
 from .ranks import Ranks
 from .recipe import Recipe
+from .recipes import recipe_file, recipe_name
 from .settings import SettingError, fixed_settings, make_settings
 
 _log = logging.getLogger(__name__)
@@ -20,11 +23,11 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """What the user asked for. On a resume, whatever is left out stays as it was recorded."""
+    """What the user asked for. On a resume, settings and `where` default to the recorded ones."""
 
-    data: Path
+    data: Dataset
     run: Path
-    val: Path | None = None
+    val: Dataset | None = None
     where: str | None = None
     preset: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
@@ -38,43 +41,50 @@ class Request:
 
 @dataclass(frozen=True)
 class Plan:
-    recipe: Recipe[Any]
+    recipe: Recipe
     data: RunData
     record: dict[str, Any]  # What run.json says about how the run is set up.
 
 
 def plan_run(
-    recipe_type: type[Recipe[Any]], request: Request, earlier: dict[str, Any] | None, ranks: Ranks
+    recipe_type: type[Recipe], request: Request, earlier: dict[str, Any] | None, ranks: Ranks
 ) -> Plan:
-    if earlier and earlier["recipe"] != recipe_type.name:
-        _refuse_changes(request.run, {"recipe": earlier["recipe"]}, {"recipe": recipe_type.name})
+    name, presets = recipe_name(recipe_type), recipe_type._presets
+    if earlier:
+        _refuse_changes(request.run, earlier, {"recipe": name})
+    if request.epochs is not None and ("steps" in request.settings or request.epochs < 1):
+        raise SettingError("Give a positive number of steps or of epochs, not both.")
     preset = request.preset or (earlier["preset"] if earlier else "quick")
-    if preset not in recipe_type.presets:
-        choices = ", ".join(recipe_type.presets)
-        raise SettingError(f"{recipe_type.name} has no preset {preset!r}. Choose from {choices}.")
-    dataset = Dataset(request.data)
-    defaults = {**recipe_type.presets[preset], **recipe_type.settings_from(dataset)}
-    values = {**(earlier["settings"] if earlier else defaults), **request.settings}
-    recipe = recipe_type(make_settings(recipe_type.settings_type, values))
-    chosen = dataset.where(request.where) if request.where else dataset
-    data = choose_data(recipe, chosen, Dataset(request.val) if request.val else None)
+    if preset not in presets:
+        raise SettingError(f"{name} has no preset {preset!r}. Choose from {', '.join(presets)}.")
+    dataset = request.data
+    defaults = (
+        earlier["settings"]
+        if earlier
+        else {**presets[preset], **recipe_type.settings_from(dataset)}
+    )
+    recipe = recipe_type(make_settings(recipe_type.Settings, {**defaults, **request.settings}))
+    where = request.where or (earlier["data"]["where"] if earlier else None)
+    data = choose_data(recipe, dataset.where(where) if where else dataset, request.val)
     execution = _execution(recipe, request, earlier["execution"] if earlier else {}, ranks)
     if request.epochs:
         steps = request.epochs * math.ceil(len(data.train) / execution["global_batch"])
         recipe = recipe_type(replace(recipe.settings, steps=steps))
     init = {"path": str(request.init.resolve())} if request.init else None
-    record = {
-        "recipe": recipe.name,
+    record: dict[str, Any] = {
+        "recipe": name,
+        "recipe_file": _describe_file(recipe_type),
         "preset": preset,
         "settings": asdict(recipe.settings),
         "data": {
-            "path": str(request.data.resolve()),
+            "path": str(dataset._folder),
             "fingerprint": dataset.fingerprint,
-            "where": request.where,
+            "where": where,
             "train": _describe(data.train),
             "val": data.val and _describe(data.val),
             "skipped": data.skipped,
         },
+        "transforms": [describe_transform(each) for each in recipe.transforms(training=True)],
         "init": init,
         "execution": execution,
     }
@@ -83,11 +93,14 @@ def plan_run(
         before, after = (_identity(recipe_type, each) for each in (earlier, record))
         _refuse_changes(request.run, before, after)
         record["init"] = earlier.get("init")
+        hashes = [(each.get("recipe_file") or {}).get("hash") for each in (earlier, record)]
+        if hashes[0] != hashes[1]:
+            _log.warning("The recipe's file has been edited since the run last trained.")
     return Plan(recipe, data, record)
 
 
 def _execution(
-    recipe: Recipe[Any], request: Request, earlier: dict[str, Any], ranks: Ranks
+    recipe: Recipe, request: Request, earlier: dict[str, Any], ranks: Ranks
 ) -> dict[str, Any]:
     """Threads, precision and backend all change the last bits, so a resume reuses them."""
     precision = (
@@ -115,7 +128,12 @@ def _describe(data: Dataset) -> dict[str, Any]:
     return {"path": str(data._folder), "fingerprint": data.fingerprint, "samples": len(data)}
 
 
-def _identity(recipe_type: type[Recipe[Any]], record: dict[str, Any]) -> dict[str, Any]:
+def _describe_file(recipe_type: type[Recipe]) -> dict[str, str] | None:
+    path = recipe_file(recipe_type)
+    return None if path is None else {"path": str(path), "hash": hash_file(path)}
+
+
+def _identity(recipe_type: type[Recipe], record: dict[str, Any]) -> dict[str, Any]:
     """What makes a run the same run. Datasets may move, as long as their content stays."""
 
     def content(data: dict[str, Any] | None) -> str | None:
@@ -123,9 +141,10 @@ def _identity(recipe_type: type[Recipe[Any]], record: dict[str, Any]) -> dict[st
 
     return {
         "preset": record["preset"],
-        **fixed_settings(make_settings(recipe_type.settings_type, record["settings"])),
+        **fixed_settings(make_settings(recipe_type.Settings, record["settings"])),
         "training data": content(record["data"]["train"]),
         "validation data": content(record["data"]["val"]),
+        "transforms": record["transforms"],
         "init": (record.get("init") or {}).get("path"),
     }
 

@@ -3,59 +3,61 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 import torch
 from torch import nn
 
 from ..pipeline import Dataset
 from ..pipeline.batch import Batch, Transform
-from .settings import Settings
-
-RecipeSettings = TypeVar("RecipeSettings", bound=Settings)
-
-# A sum and a count over a batch's real rows, those whose index is not -1. The trainer divides.
-Tally = tuple[torch.Tensor | float, int]
+from ..pipeline.errors import ShardlineError
+from .settings import Settings as BaseSettings
+from .tallies import Score
 
 
-class Recipe(ABC, Generic[RecipeSettings]):
-    name: ClassVar[str]
-    settings_type: type[RecipeSettings]
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]]  # Changes to the default settings.
-    best_metric: ClassVar[str] = "loss"
-    higher_is_better: ClassVar[bool] = False
+class Recipe(ABC):
+    """Subclass this, and write `model` and `loss`. Everything else has a default.
 
-    def __init__(self, settings: RecipeSettings) -> None:
+    Attributes:
+        Settings: A subclass of `Settings`, for other defaults and for settings of your own.
+        settings: This run's values.
+        fields: The fields to load, or None for all.
+        best_metric, higher_is_better: What makes a checkpoint the best.
+    """
+
+    Settings: ClassVar[type[BaseSettings]] = BaseSettings
+    fields: Sequence[str] | None = None
+    best_metric: str = "loss"
+    higher_is_better: bool = False
+
+    _presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"quick": {}}  # Changes to `Settings`.
+
+    def __init__(self, settings: Any) -> None:
         self.settings = settings
 
     @classmethod
     def settings_from(cls, data: Dataset) -> dict[str, Any]:
-        """Defaults that follow from the training data."""
+        """Defaults that follow from the training data, such as the number of classes."""
         return {}
 
-    def check(self, data: Dataset) -> None:
-        """Raise a ShardlineError if this is not the recipe's kind of data."""
+    @abstractmethod
+    def model(self) -> nn.Module:
+        """A new model. The trainer seeds torch first, and moves the model to its device."""
 
-    def trainable(self, data: Dataset) -> tuple[Dataset, dict[str, int]]:
-        """The samples to train on, and how many were left out for each reason."""
-        return data, {}
+    def transforms(self, training: bool) -> Sequence[Transform]:
+        return []
 
     @abstractmethod
-    def model(self) -> nn.Module: ...
+    def loss(self, model: nn.Module, batch: Batch) -> Score:
+        """A value for each row, whose mean over the real rows of all ranks is minimised.
 
-    @abstractmethod
-    def transforms(self, training: bool) -> list[Transform]: ...
+        To average over something else, such as tokens, give a sum and a count, and leave the rows
+        whose `batch["index"]` is -1 out of both.
+        """
 
-    @abstractmethod
-    def loss(self, model: nn.Module, batch: Batch) -> tuple[torch.Tensor, int]:
-        """A sum and a count."""
-
-    @abstractmethod
-    def metrics(self, model: nn.Module, batch: Batch) -> dict[str, Tally]: ...
-
-    @abstractmethod
-    def predict(self, model: nn.Module, inputs: Sequence[Path]) -> Iterator[dict[str, Any]]:
-        """A record for each input. One that cannot be read has the key "error"."""
+    def metrics(self, model: nn.Module, batch: Batch) -> Mapping[str, Score]:
+        """For validation and `eval`, each in the form of `loss`, which is always reported too."""
+        return {}
 
     def optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
         parameters = list(model.parameters())
@@ -63,13 +65,23 @@ class Recipe(ABC, Generic[RecipeSettings]):
             {"params": [p for p in parameters if p.ndim > 1]},
             {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},
         ]
-        return torch.optim.AdamW(
-            groups, betas=(0.9, 0.99), weight_decay=self.settings.weight_decay, fused=True
-        )
+        rate, decay = self.settings.learning_rate, self.settings.weight_decay
+        return torch.optim.AdamW(groups, rate, (0.9, 0.99), weight_decay=decay, fused=True)
 
-    def rate(self, step: int) -> float:
-        """The learning rate of a step, counted from 0."""
-        steps = self.settings.steps
-        warmup = min(self.settings.warmup_steps, steps // 5)
-        share = (step + 1) / warmup if step < warmup else (steps - step) / (steps - warmup)
-        return self.settings.learning_rate * share
+    def schedule(self, step: int) -> float:
+        """The factor on the optimiser's learning rates at a step, counted from 0."""
+        steps: int = self.settings.steps
+        warmup: int = min(self.settings.warmup_steps, steps // 5)
+        return (step + 1) / warmup if step < warmup else (steps - step) / (steps - warmup)
+
+    def _check(self, data: Dataset) -> None:
+        """Raise a ShardlineError if this is not the recipe's kind of data."""
+        return
+
+    def _trainable(self, data: Dataset) -> tuple[Dataset, dict[str, int]]:
+        """The samples to train on, and how many were left out for each reason."""
+        return data, {}
+
+    def _predict(self, model: nn.Module, inputs: Sequence[Path]) -> Iterator[dict[str, Any]]:
+        """A record for each input. One that cannot be read has the key "error"."""
+        raise ShardlineError(f"{type(self).__name__} has no predictions from files.")

@@ -15,6 +15,8 @@ from ..pipeline.files import read_json, write_atomically, write_json
 
 VERSION = 1
 
+_FORMAT = "shardline run"
+
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
@@ -39,14 +41,18 @@ class RunFolder:
 
     def resumable_record(self) -> dict[str, Any] | None:
         """The record of the run to continue, or None if training starts from its first step."""
-        has_record = self._record_path.exists()
-        if has_record and self.checkpoint_steps():
-            record = read_json(self._record_path)
+        record = read_json(self._record_path) if self._record_path.exists() else None
+        if record is not None and record.get("format") != _FORMAT:
+            raise ShardlineError(f"{self._record_path} is another program's. Choose another --run.")
+        if record and self.checkpoint_steps():
             check_version(record.get("version"), VERSION, self._record_path)
-            if missing := {"recipe", "preset", "settings", "data", "execution"} - record.keys():
+            if (
+                missing := {"recipe", "preset", "settings", "data", "transforms", "execution"}
+                - record.keys()
+            ):
                 raise ShardlineError(f"{self._record_path} is damaged: it lacks {min(missing)!r}.")
             return record
-        foreign_metrics = self._metrics_path.exists() and not has_record
+        foreign_metrics = self._metrics_path.exists() and not record
         if foreign_metrics or self.model_path.exists() or self.checkpoint_steps():
             raise ShardlineError(
                 f"{self.path} holds results, but no run to continue. Choose another --run."
@@ -54,7 +60,7 @@ class RunFolder:
         return None
 
     def write_record(self, record: Mapping[str, Any]) -> None:
-        write_json(self._record_path, {"version": VERSION} | dict(record))
+        write_json(self._record_path, {"format": _FORMAT, "version": VERSION} | dict(record))
 
     def append_metrics(self, line: Mapping[str, Any]) -> None:
         with self._metrics_path.open("a", encoding="utf-8") as file:

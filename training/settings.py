@@ -1,14 +1,28 @@
 """Settings that every recipe has, and how `--set KEY=VALUE` changes them."""
 
+import inspect
 import math
+import numbers
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from contextlib import suppress
+from dataclasses import MISSING, Field, dataclass, field, fields
 from difflib import get_close_matches
-from typing import Any, TypeVar, get_type_hints
+from types import NoneType, UnionType
+from typing import (
+    Any,
+    ClassVar,
+    TypeVar,
+    Union,
+    dataclass_transform,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 from ..pipeline.errors import ShardlineError
 
 _Value = TypeVar("_Value")
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
 class SettingError(ShardlineError):
@@ -20,8 +34,17 @@ def setting(default: _Value, help: str, *, minimum: float = 0, free: bool = Fals
     return field(default=default, metadata={"help": help, "minimum": minimum, "free": free})
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass_transform(kw_only_default=True)
+@dataclass(kw_only=True)
 class Settings:
+    """Subclass this to change a default, as `steps = 500`, or add a setting, as `width: int = 6`.
+
+    A setting is a bool, int, float or str, a tuple or list of one of those, or None.
+    """
+
+    # By setting. A subclass that changes a default keeps these.
+    _notes: ClassVar[dict[str, Mapping[str, Any]]] = {}
+
     steps: int = setting(1000, "Optimiser steps in all.", minimum=1, free=True)
     batch_size: int = setting(64, "Samples per step and rank.", minimum=1)
     seed: int = setting(0, "Of the first weights, the order and all other randomness.")
@@ -38,41 +61,66 @@ class Settings:
     log_every: int = setting(50, "Steps between console lines.", minimum=1, free=True)
     threads: int = setting(0, "Torch's threads on the CPU; 0 for all cores.", free=True)
 
+    def __init_subclass__(cls) -> None:
+        annotations, inherited = inspect.get_annotations(cls), _types(cls.__mro__[1])
+        for name, value in list(vars(cls).items()):
+            if not name.startswith("_") and not hasattr(value, "__get__"):
+                annotations.setdefault(name, inherited.get(name, type(value)))
+                if isinstance(value, list):  # A dataclass refuses a list as a default.
+                    setattr(cls, name, tuple(value))
+        cls.__annotations__ = annotations
+        _note_fields(dataclass(cls, kw_only=True))
+
     def __post_init__(self) -> None:
-        for entry in fields(self):
-            value, minimum = getattr(self, entry.name), entry.metadata.get("minimum", 0)
+        for name, notes in self._notes.items():
+            value, minimum = getattr(self, name), notes["minimum"]
             for number in value if isinstance(value, tuple) else [value]:
                 if isinstance(number, int | float) and not minimum <= number < math.inf:
-                    raise SettingError(f"{entry.name} must be at least {minimum}, not {number}.")
+                    raise SettingError(f"{name} must be at least {minimum}, not {number}.")
         if self.holdout >= 1:
             raise SettingError(f"holdout is a share below 1, not {self.holdout}.")
 
 
-_Settings = TypeVar("_Settings", bound=Settings)
+def _note_fields(kind: type[Settings]) -> None:
+    kind._notes = kind._notes | {
+        entry.name: entry.metadata for entry in fields(kind) if entry.metadata
+    }
 
 
-def make_settings(kind: type[_Settings], values: Mapping[str, Any]) -> _Settings:
-    """`values` may come from the command line, as text, or from JSON."""
-    types = get_type_hints(kind)
+def _types(kind: type) -> dict[str, Any]:
+    hints = get_type_hints(kind)
+    return {entry.name: hints[entry.name] for entry in fields(kind)}
+
+
+_note_fields(Settings)
+
+
+def make_settings(kind: type[Settings], values: Mapping[str, Any]) -> Settings:
+    """`values` may come from the command line, as text, or from Python or JSON."""
+    types = _types(kind)
+    if unknown := next((name for name in values if name not in types), None):
+        hint = "".join(f" Did you mean {near}?" for near in get_close_matches(unknown, types, 1))
+        raise SettingError(f"Unknown setting {unknown!r}.{hint} There are: {', '.join(types)}.")
     parsed = {}
-    for name, value in values.items():
-        if name not in types:
-            hint = "".join(f" Did you mean {near}?" for near in get_close_matches(name, types, 1))
-            raise SettingError(f"Unknown setting {name!r}.{hint} There are: {', '.join(types)}.")
+    for entry in fields(kind):
+        value = values.get(entry.name, _default(entry))
+        if value is MISSING:
+            raise SettingError(f"The setting {entry.name} has no default, so it must be given.")
         try:
-            parsed[name] = _parse(types[name], value)
-        except (TypeError, ValueError) as error:
-            raise SettingError(f"{value!r} is not a valid value for {name}.") from error
+            parsed[entry.name] = _parse(types[entry.name], value)
+        except (TypeError, ValueError, KeyError, OverflowError) as error:
+            raise SettingError(f"{value!r} is not a valid value for {entry.name}.") from error
     return kind(**parsed)
 
 
-def describe_settings(settings: Settings) -> list[tuple[str, str]]:
-    """Each `name=value`, with its help."""
+def describe_settings(kind: type[Settings], changes: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """Each `name=default`, with its help."""
     rows = []
-    for entry in fields(settings):
-        value = getattr(settings, entry.name)
-        text = ",".join(map(str, value)) if isinstance(value, tuple) else value
-        rows.append((f"{entry.name}={text}", entry.metadata.get("help", "")))
+    for entry in fields(kind):
+        value = changes.get(entry.name, _default(entry))
+        text = ",".join(map(str, value)) if isinstance(value, tuple | list) else value
+        help = kind._notes.get(entry.name, {}).get("help", "")
+        rows.append((entry.name if value is MISSING else f"{entry.name}={text}", help))
     return rows
 
 
@@ -80,12 +128,37 @@ def fixed_settings(settings: Settings) -> dict[str, Any]:
     return {
         entry.name: getattr(settings, entry.name)
         for entry in fields(settings)
-        if not entry.metadata.get("free")
+        if not settings._notes.get(entry.name, {}).get("free")
     }
 
 
+def _default(entry: "Field[Any]") -> Any:
+    return entry.default if entry.default_factory is MISSING else entry.default_factory()
+
+
 def _parse(kind: Any, value: Any) -> Any:
-    if kind == tuple[int, ...]:
+    origin, arguments = get_origin(kind) or kind, get_args(kind)
+    if kind is NoneType or (origin in (Union, UnionType) and NoneType in arguments):
+        if value is None or value in ("none", "None"):
+            return None
+        return _parse(next((each for each in arguments if each is not NoneType), Any), value)
+    if origin in (tuple, list):
         items = value.replace(",", " ").split() if isinstance(value, str) else value
-        return tuple(int(item) for item in items)
-    return kind(value)
+        return origin(_parse(arguments[0] if arguments else Any, item) for item in items)
+    if kind is bool:
+        return _BOOLEANS[str(value).lower()]
+    if kind is int and isinstance(value, numbers.Real) and value != math.floor(value):
+        raise ValueError
+    if kind in (int, float, str):
+        return kind(value)
+    return _untyped(value)
+
+
+def _untyped(value: Any) -> Any:
+    """For a setting whose type says nothing: text is a number if it can be one."""
+    if not isinstance(value, str | int | float):
+        raise TypeError
+    for kind in (int, float) if isinstance(value, str) else ():
+        with suppress(ValueError):
+            return kind(value)
+    return value

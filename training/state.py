@@ -20,11 +20,12 @@ _PROGRESS = ("step", "validation", "best", "loss_sum", "loss_count")
 class TrainingState:
     """There is no random state to save: each step seeds torch from its own number."""
 
-    recipe: Recipe[Any]
+    recipe: Recipe
     model: nn.Module
     optimizer: torch.optim.Optimizer
     scaler: torch.GradScaler
     loader: Loader
+    classes: dict[str, list[str]]  # Of the training data, by field.
     step: int = 0
     validation: dict[str, Any] | None = None  # The latest, with its "step".
     best: dict[str, Any] | None = None
@@ -43,17 +44,23 @@ class TrainingState:
             "loader": self.loader.state_dict(),
             "scaler": self.scaler.state_dict(),
             "optimizer": plain_values,
+            "optimizer_type": type(self.optimizer).__name__,
         }
-        save_weights(path, self.recipe, tensors, record)
+        save_weights(path, self.recipe, tensors, record | {"classes": self.classes})
 
     def load(self, path: Path) -> None:
         try:
             tensors, record = read_weights(path)
             if record is None or "loader" not in record:
                 raise ShardlineError(f"{path} is not a checkpoint.")
-            load_exactly(self.model, tensors, path)
         except ShardlineError as error:
             raise ShardlineError(f"{error} Delete it to resume from the one before.") from error
+        load_exactly(self.model, tensors, path)
+        if (kind := type(self.optimizer).__name__) != record["optimizer_type"]:
+            raise ShardlineError(
+                f"The optimiser of {path} was {record['optimizer_type']} and is now {kind}. "
+                "Choose another --run; --init keeps the weights."
+            )
         self._load_optimizer(tensors | record["optimizer"])
         self.loader.load_state_dict(record["loader"])
         if record["scaler"]:

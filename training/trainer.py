@@ -20,6 +20,7 @@ from .ranks import Ranks
 from .run_folder import RunFolder
 from .state import TrainingState
 from .stopping import StopRequest
+from .tallies import tally
 
 _log = logging.getLogger(__name__)
 
@@ -43,6 +44,7 @@ class Trainer:
         self._ranks = ranks
         self._precision = precision
         self._forward = ranks.synchronised(state.model.train())
+        self._peak_rates = [group["lr"] for group in state.optimizer.param_groups]
         self._meter = Meter()
 
     def train(self, stop: StopRequest) -> None:
@@ -74,10 +76,10 @@ class Trainer:
         """One update. Tells whether any rank has been asked to stop."""
         state, ranks = self._state, self._ranks
         self._seed_step()
-        for group in state.optimizer.param_groups:
-            group["lr"] = self._recipe.rate(state.step)
+        for group, peak in zip(state.optimizer.param_groups, self._peak_rates, strict=True):
+            group["lr"] = peak * self._recipe.schedule(state.step)
         with autocast(ranks.device, self._precision):
-            loss_sum, own_count = self._recipe.loss(self._forward, batch)
+            loss_sum, own_count = tally(self._recipe.loss(self._forward, batch), batch, "loss")
         real_rows = int((batch["index"] >= 0).sum())
         total, count, samples, stops = ranks.sum(
             [loss_sum.item(), own_count, real_rows, stop.signal]
@@ -86,7 +88,7 @@ class Trainer:
             self._fail(f"The loss is {total}", state.step + 1, batch)
         state.optimizer.zero_grad()
         # Gradients are averaged over ranks, so this gives the mean over the global batch.
-        torch.autograd.backward(state.scaler.scale(loss_sum * (ranks.size / max(1, count))))
+        torch.autograd.backward(state.scaler.scale(loss_sum * (ranks.size / (count or 1))))
         state.scaler.unscale_(state.optimizer)
         limit = self._settings.clip_norm or math.inf
         norm = torch.nn.utils.clip_grad_norm_(state.model.parameters(), limit)
@@ -110,8 +112,8 @@ class Trainer:
         state, steps = self._state, self._settings.steps
         line = {
             "step": state.step,
-            "loss": state.loss_sum / max(1, state.loss_count),
-            "learning_rate": self._recipe.rate(state.step - 1),
+            "loss": state.loss_sum / (state.loss_count or 1),
+            "learning_rate": float(state.optimizer.param_groups[0]["lr"]),
             **self._meter.take(steps - state.step),
         }
         state.loss_sum = state.loss_count = 0
@@ -126,6 +128,10 @@ class Trainer:
             return False
         self._ranks.share_buffers(state.model)
         scores = evaluate(recipe, state.model, self._val_loader, self._ranks, self._precision)
+        if recipe.best_metric not in scores:
+            raise ShardlineError(
+                f"best_metric is {recipe.best_metric!r}, but there are only {list(scores)}."
+            )
         state.validation = {"step": state.step} | scores
         _log.info("%s", validation_line(state.validation))
         if self._ranks.is_first:
@@ -142,7 +148,9 @@ class Trainer:
 
     def _checkpoint(self, batch: Batch) -> None:
         state = self._state
-        if not all(tensor.isfinite().all() for tensor in state.model.state_dict().values()):
+        # A buffer may hold infinity on purpose, as an attention mask does.
+        is_spoilt = any(buffer.isnan().any() for buffer in state.model.buffers())
+        if is_spoilt or not all(weight.isfinite().all() for weight in state.model.parameters()):
             self._fail("The weights are not finite", state.step, batch)
         if self._ranks.is_first:
             state.save(self._run.checkpoint_path(state.step))

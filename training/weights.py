@@ -15,7 +15,7 @@ from torch import nn
 from ..pipeline.errors import ShardlineError, check_version
 from ..pipeline.files import write_atomically
 from .recipe import Recipe
-from .recipes import find_recipe
+from .recipes import RECIPES, built_in_recipe, recipe_name
 from .settings import make_settings
 
 VERSION = 1
@@ -29,9 +29,13 @@ _log = logging.getLogger(__name__)
 
 
 def save_weights(
-    path: Path, recipe: Recipe[Any], tensors: Mapping[str, torch.Tensor], record: Mapping[str, Any]
+    path: Path, recipe: Recipe, tensors: Mapping[str, torch.Tensor], record: Mapping[str, Any]
 ) -> None:
-    whole = {"version": VERSION, "recipe": recipe.name, "settings": asdict(recipe.settings)}
+    whole = {
+        "version": VERSION,
+        "recipe": recipe_name(type(recipe)),
+        "settings": asdict(recipe.settings),
+    }
     plain = {
         name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()
     }
@@ -66,20 +70,31 @@ def load_exactly(model: nn.Module, tensors: Tensors, path: Path) -> None:
     try:
         model.load_state_dict(model_tensors(tensors))
     except RuntimeError as error:
-        raise ShardlineError(f"{path} does not fit the model that it describes: {error}") from error
+        raise ShardlineError(f"{path} does not fit the recipe's model: {error}") from error
 
 
-def load_model(path: Path) -> tuple[Recipe[Any], nn.Module]:
+def load_model(
+    path: Path, named: type[Recipe] | None = None
+) -> tuple[Recipe, nn.Module, dict[str, Any]]:
+    """A user's recipe must be `named`: nothing that a file says ever makes us run code."""
     tensors, record = read_weights(path)
     if record is None or not {"recipe", "settings"} <= record.keys():
         raise ShardlineError(
             f"{path} does not say which recipe made it. `train --init` can start from it."
         )
-    recipe_type = find_recipe(record["recipe"])
-    recipe = recipe_type(make_settings(recipe_type.settings_type, record["settings"]))
+    name = str(record["recipe"])
+    if named is None and name not in RECIPES:
+        raise ShardlineError(
+            f"{path} comes from a recipe that is not built in. To score it, name its code: "
+            f"shardline eval --recipe FILE.py:{name.removeprefix('user:')}"
+        )
+    if named is not None and recipe_name(named) != name:
+        raise ShardlineError(f"{path} comes from the recipe {name}, not {recipe_name(named)}.")
+    recipe_type = named or built_in_recipe(name)
+    recipe = recipe_type(make_settings(recipe_type.Settings, record["settings"]))
     model = recipe.model()
     load_exactly(model, tensors, path)
-    return recipe, model.eval()
+    return recipe, model.eval(), record
 
 
 def load_matching(model: nn.Module, path: Path) -> dict[str, Any]:

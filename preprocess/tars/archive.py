@@ -13,7 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, NamedTuple
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from ...pipeline.errors import ShardlineError
 from ...pipeline.folders import is_clutter, natural_key, storable, walk_files
@@ -38,7 +38,7 @@ class TarSample(NamedTuple):
 
 def expand_sources(patterns: Sequence[str]) -> list[Path]:
     """Files and folders, from names that may hold braces, as `a-{00..12}.tar`, or wildcards."""
-    paths = []
+    paths: list[Path] = []
     for pattern in patterns:
         if "://" in pattern or pattern.startswith("pipe:"):
             raise ShardlineError(f"{pattern} is not a local file. Download the shards first.")
@@ -46,7 +46,7 @@ def expand_sources(patterns: Sequence[str]) -> list[Path]:
             names = (
                 [pattern] if Path(pattern).exists() else list(braceexpand(pattern, escape=False))
             )
-        except (UnbalancedBracesError, OSError):
+        except (ValueError, OSError):  # Unbalanced braces, or too long to be a name.
             names = [pattern]
         for name in names:
             matches = [] if Path(name).exists() else sorted(glob.glob(name), key=natural_key)

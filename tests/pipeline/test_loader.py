@@ -145,6 +145,12 @@ def test_a_state_of_other_data_or_another_order_is_refused(data):
             Loader(data, 8).load_state_dict(state | change)
 
 
+def test_a_transform_may_build_a_new_batch(data):
+    (batch,) = Loader(data, 26, transforms=[lambda batch: {"double": 2 * batch["number"]}])
+    assert list(batch) == ["double", "index", "seed"]
+    assert torch.equal(batch["double"], 2 * batch["index"])
+
+
 def test_an_error_in_a_transform_names_the_samples_and_leaves_no_thread(data):
     def fragile(batch):
         if 9 in batch["index"]:

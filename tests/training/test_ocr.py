@@ -38,7 +38,7 @@ def test_labels_that_ctc_cannot_learn_are_counted_by_reason(tmp_path):
     texts = ["aaa", "aaaa", "", "a-b", "ABCDEF", "abcdefg", "a", "aa!aaaaaa"]
     samples = [{"image": picture(0), "text": text} for text in texts]
     data = Dataset(write(tmp_path / "d", samples, shard_size=15_000))
-    kept, skipped = OcrRecipe(OcrSettings(width=24)).trainable(data)
+    kept, skipped = OcrRecipe(OcrSettings(width=24))._trainable(data)
     assert kept.column("text").to_pylist() == ["aaa", "ABCDEF", "a"]
     assert skipped == {
         "with an empty label": 1,

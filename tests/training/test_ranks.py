@@ -7,6 +7,7 @@ import torch
 from safetensors.torch import load_file
 from torch import nn
 
+from shardline.pipeline import Dataset
 from shardline.training.launch import launch
 from shardline.training.ocr.recipe import OcrRecipe
 from shardline.training.planning import Request
@@ -24,7 +25,7 @@ class WithoutBatchNorm(OcrRecipe):
         return Linear(3 * 20 * 4, 37)
 
     def optimizer(self, model):
-        return torch.optim.SGD(model.parameters())
+        return torch.optim.SGD(model.parameters(), 0.004)
 
 
 def train_as_rank(rank, request):
@@ -39,7 +40,9 @@ def train_as_rank(rank, request):
 @pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
 def test_two_ranks_train_like_one_with_the_doubled_batch(tmp_path):
     samples = [{"image": picture(i, 20, 48), "text": f"w{i}"} for i in range(13)]
-    data = write(tmp_path / "d", samples)  # Batches of 6, 6 and 1, so one rank has only padding.
+    data = Dataset(
+        write(tmp_path / "d", samples)
+    )  # Batches of 6, 6 and 1: one rank has only padding.
     settings = {"steps": 7, "clip_norm": 0, "threads": 1}
     one = Request(data=data, val=data, run=tmp_path / "one", settings=settings | {"batch_size": 6})
     two = replace(one, run=tmp_path / "two", settings=settings | {"batch_size": 3})

@@ -213,7 +213,15 @@ def test_val_and_test_rows_are_never_trained_on(tmp_path):
     assert "--split train" in cli(*only_test, status=1).stderr
 
 
-def test_a_folder_with_other_results_is_left_alone(crops, tmp_path):
-    (tmp_path / "model.safetensors").write_text("precious")
+def test_a_resume_keeps_the_recorded_condition(crops, tmp_path):
+    cli(*command(crops, tmp_path, "--where", "length(text) > 3"))
+    before = record(tmp_path)["data"]
+    cli(*command(crops, tmp_path, steps=7))
+    assert record(tmp_path)["data"] == before
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "run.json", "metrics.jsonl"])
+def test_a_folder_with_other_results_is_left_alone(crops, tmp_path, name):
+    (tmp_path / name).write_text('{"step": 5}')
     assert "Choose another --run" in cli(*command(crops, tmp_path), status=1).stderr
-    assert (tmp_path / "model.safetensors").read_text() == "precious"
+    assert (tmp_path / name).read_text() == '{"step": 5}'

@@ -3,7 +3,6 @@
 import string
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar
@@ -20,15 +19,15 @@ from ...pipeline.errors import ShardlineError
 from ...pipeline.folders import walk_files
 from ...pipeline.images import IMAGE_SUFFIXES, open_image
 from ...pipeline.transforms import Fit, Normalize
-from ..recipe import Recipe, Tally
+from ..recipe import Recipe
 from ..settings import SettingError, Settings, setting
+from ..tallies import Score
 from .alphabet import Alphabet, Labels
 from .network import QuickNetwork, ctc_steps
 
 _PREDICT_BATCH = 64
 
 
-@dataclass(frozen=True, kw_only=True)
 class OcrSettings(Settings):
     alphabet: str = setting(
         string.digits + string.ascii_lowercase, "The characters to read. Labels are lower-cased."
@@ -44,10 +43,11 @@ class OcrSettings(Settings):
             raise SettingError("The alphabet lists each character once, and letters in lower case.")
 
 
-class OcrRecipe(Recipe[OcrSettings]):
-    name = "ocr"
-    settings_type = OcrSettings
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+class OcrRecipe(Recipe):
+    Settings = OcrSettings
+    settings: OcrSettings
+    fields = ("image", "text")
+    _presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "quick": {"steps": 10_000, "learning_rate": 4e-3, "warmup_steps": 200},
     }
     best_metric = "word_accuracy"
@@ -63,14 +63,14 @@ class OcrRecipe(Recipe[OcrSettings]):
         shape = data.fields["image"].fixed_shape if _has_crops(data) else None
         return {"height": shape[0], "width": shape[1]} if shape else {}
 
-    def check(self, data: Dataset) -> None:
+    def _check(self, data: Dataset) -> None:
         if not _has_crops(data):
             raise ShardlineError(
                 f"{data._folder} does not hold word crops: ocr needs the fields image (uint8 "
                 f"H×W×3) and text, and it has {', '.join(data.fields)}."
             )
 
-    def trainable(self, data: Dataset) -> tuple[Dataset, dict[str, int]]:
+    def _trainable(self, data: Dataset) -> tuple[Dataset, dict[str, int]]:
         skipped: Counter[str] = Counter()
         is_faulty = []
         for texts in data.column("text").chunks:
@@ -89,7 +89,7 @@ class OcrRecipe(Recipe[OcrSettings]):
     def loss(self, model: nn.Module, batch: Batch) -> tuple[torch.Tensor, int]:
         return self._ctc(model(batch["image"]), self._labels(batch), batch)
 
-    def metrics(self, model: nn.Module, batch: Batch) -> dict[str, Tally]:
+    def metrics(self, model: nn.Module, batch: Batch) -> dict[str, Score]:
         output, labels = model(batch["image"]), self._labels(batch)
         readings, truths = self._alphabet.decode(output)[0], self._alphabet.comparable(labels)
         pairs = [(readings[i], truths[i]) for i in np.flatnonzero(batch["index"].numpy() >= 0)]
@@ -100,7 +100,7 @@ class OcrRecipe(Recipe[OcrSettings]):
             "loss": self._ctc(output, labels, batch),
         }
 
-    def predict(self, model: nn.Module, inputs: Sequence[Path]) -> Iterator[dict[str, Any]]:
+    def _predict(self, model: nn.Module, inputs: Sequence[Path]) -> Iterator[dict[str, Any]]:
         device = next(model.parameters()).device
         fit, normalize = self.transforms(training=False)
         files = _image_files(inputs)

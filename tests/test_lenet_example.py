@@ -1,0 +1,106 @@
+"""The docs' example, outside the checkout, against the wheel."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+
+import pytest
+from PIL import Image, ImageDraw, ImageFont
+
+from tests.support import BACKENDS, ROOT, image_file, real_data, wait_until
+
+EXAMPLE = ROOT / "docs" / "examples" / "lenet.py"
+
+
+@pytest.fixture(scope="module")
+def installed(wheel, tmp_path_factory):
+    """The `shardline` command, with the checkout's own modules out of its sight."""
+    target = tmp_path_factory.mktemp("installed")
+    pip = [
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--no-index",
+        "--target",
+        target,
+        wheel,
+    ]
+    subprocess.run(pip, check=True, capture_output=True)
+    # Without `site`, the editable install is not seen, and its dependencies are added by hand.
+    libraries = [path for path in sys.path if path.endswith("-packages")]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(target), *libraries])}
+    where = [sys.executable, "-S", "-c", "import shardline.pipeline as p; print(p.__file__)"]
+    assert str(target) in subprocess.check_output(where, env=environment, cwd=target, text=True)
+
+    def start(folder, arguments):
+        command = [sys.executable, "-S", target / "bin" / "shardline", *arguments.split(), "--json"]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen(command, env=environment, cwd=folder, **pipes)
+
+    return start
+
+
+def drawn_digits(folder):
+    folder.mkdir()
+    with tarfile.open(folder / "digits.tar", "w") as tar:
+        for n in range(500):
+            image, font = Image.new("L", (28, 28)), ImageFont.load_default(17 + n % 7)
+            ImageDraw.Draw(image).text((13 + n % 3, 14), str(n % 10), 255, font, anchor="mm")
+            for name, content in [
+                (f"{n}.jpg", image_file(image, "JPEG")),
+                (f"{n}.cls", b"%d" % (n % 10)),
+            ]:
+                (folder / name).write_bytes(content)
+                tar.add(folder / name, name)
+    return folder / "digits.tar"
+
+
+@pytest.mark.parametrize(
+    ("digits", "backend"),
+    [
+        ("drawn", "native"),
+        ("mnist", "native"),
+        pytest.param("mnist", "dali", marks=BACKENDS[1].marks),
+    ],
+)
+def test_lenet_passes_90_percent_and_resumes_exactly(installed, tmp_path, digits, backend):
+    def run(arguments):
+        process = installed(tmp_path, arguments)
+        stdout, stderr = process.communicate()
+        assert process.returncode == 0, stderr
+        return json.loads(stdout)
+
+    is_real = digits == "mnist"
+    tar = (
+        real_data("webdataset/dali-mnist/devel-0.tar") if is_real else drawn_digits(tmp_path / "d")
+    )
+    shutil.copy(tar, tmp_path / "mnist.tar")
+    shutil.copy(EXAMPLE, tmp_path)
+    run("pack webdataset mnist.tar --in-place --out mnist")
+    train = f"train lenet.py:LeNet --data mnist --backend {backend} --set checkpoint_every=130"
+    train += "" if is_real else " --steps 300"
+    unbroken = run(f"{train} --run unbroken")
+    assert unbroken["validation"]["samples"] > (150 if is_real else 75)
+    assert unbroken["validation"]["accuracy"] > 0.9
+
+    process = installed(tmp_path, f"{train} --run killed")
+    wait_until(lambda: any(tmp_path.glob("killed/checkpoints/step-*")), process)
+    process.kill()
+    process.communicate()
+    assert not (tmp_path / "killed" / "model.safetensors").exists()
+    weights = [
+        (tmp_path / each["weights"]).read_bytes()
+        for each in (run(f"{train} --run killed"), unbroken)
+    ]
+    assert weights[0] == weights[1]
+    assert run("eval killed --recipe lenet.py:LeNet --data mnist")["accuracy"] > 0.9
+
+
+def test_the_docs_show_the_example_whole_and_it_is_short():
+    assert len(EXAMPLE.read_text().splitlines()) <= 50
+    assert EXAMPLE.read_text() in (ROOT / "docs" / "own-data.md").read_text("utf-8")

@@ -1,0 +1,60 @@
+"""`fit`: `shardline train`, from Python."""
+
+import logging
+import os
+import signal
+from pathlib import Path
+from typing import Any
+
+from ..pipeline import Dataset
+from ..pipeline.errors import ShardlineError
+from .launch import launch
+from .planning import Request
+from .recipe import Recipe
+from .recipes import named_recipe
+
+_Place = str | os.PathLike[str]
+
+
+def fit(
+    recipe: type[Recipe] | str,
+    data: Dataset | _Place,
+    run: _Place,
+    *,
+    val: Dataset | _Place | None = None,
+    epochs: int | None = None,
+    init: _Place | None = None,
+    backend: str = "auto",
+    device: str = "auto",
+    precision: str = "auto",
+    workers: int = 2,
+    **settings: Any,
+) -> dict[str, Any] | None:
+    """Train in the folder `run`, or continue what is there. Other keywords change settings.
+
+    On rank 0, gives the run's `step`, `validation`, `best` validation and `weights` path.
+    SIGINT and SIGTERM write a checkpoint, and then take their usual course.
+    """
+    recipe_type = named_recipe(recipe) if isinstance(recipe, str) else recipe
+    if not (isinstance(recipe_type, type) and issubclass(recipe_type, Recipe)):
+        raise ShardlineError(f"fit takes a subclass of Recipe or a recipe's name, not {recipe!r}.")
+    log = logging.getLogger("shardline")
+    if not log.hasHandlers():  # A script that has not set up logging still wants to see progress.
+        log.addHandler(logging.StreamHandler())
+        log.setLevel(logging.INFO)
+    request = Request(
+        data=data if isinstance(data, Dataset) else Dataset(data),
+        run=Path(run),
+        val=val if val is None or isinstance(val, Dataset) else Dataset(val),
+        settings=settings,
+        epochs=epochs,
+        init=None if init is None else Path(init),
+        backend=backend,
+        device=str(device),
+        precision=precision,
+        workers=workers,
+    )
+    summary = launch(recipe_type, request)
+    if summary and summary["status"] == "stopped":
+        signal.raise_signal(summary["signal"] or signal.SIGTERM)
+    return summary

@@ -1,0 +1,28 @@
+"""Reduce a recipe's loss or metric to a sum and a count, which ranks and batches can add up."""
+
+import torch
+
+from ..pipeline.batch import Batch
+from ..pipeline.errors import ShardlineError
+
+# A value for each row; or a sum and a count that already leave out the padding rows.
+Score = torch.Tensor | tuple[torch.Tensor | float, torch.Tensor | float]
+
+
+def tally(score: Score, batch: Batch, name: str) -> tuple[torch.Tensor, float]:
+    index = batch["index"]
+    if isinstance(score, tuple) and len(score) == 2 and torch.as_tensor(score[0]).ndim == 0:
+        total = (
+            score[0] if torch.is_tensor(score[0]) else torch.tensor(score[0], dtype=torch.double)
+        )
+        return total, float(score[1])
+    if not torch.is_tensor(score) or score.shape != index.shape:
+        found = (
+            f"the shape {tuple(score.shape)}" if torch.is_tensor(score) else type(score).__name__
+        )
+        raise ShardlineError(
+            f"The recipe's {name} must be a tensor with one value for each of {len(index)} rows "
+            f'(pass reduction="none"), or a sum and a count. It is {found}.'
+        )
+    real = score if index.min() >= 0 else score[index >= 0]
+    return real.float().sum(), len(real)
