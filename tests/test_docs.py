@@ -1,0 +1,66 @@
+import re
+
+import pytest
+import torch
+
+from shardline.pipeline import Dataset, Loader
+from tests.support import ROOT, picture, words, write
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def run_examples(page):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+    names = {"__name__": "example"}
+    for block in blocks:
+        exec(block, names)
+    return names
+
+
+@pytest.fixture(autouse=True)
+def in_a_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize(("page", "rows"), [("README.md", 192), ("docs/loading.md", 32)])
+def test_writing_and_loading(page, rows):
+    names = run_examples(page)
+    assert names["state"]["epoch"] == 1
+    assert next(iter(names["loader"]))["image"].shape == (rows, 3, 32, 100)
+
+
+def test_other_tools_read_the_format():
+    write("words", words(1))
+    write("words-arrow", words(1), format="arrow")
+    names = run_examples("docs/format.md")
+    assert names["sample"]["image.npy"].tolist() == names["image"].tolist() == picture(0).tolist()
+
+
+def test_transforms():
+    names = run_examples("docs/transforms.md")
+    data = Dataset(write("d", [{"image": picture(0), "segments": picture(0)[..., 0] // 128 * 9}]))
+    (batch,) = Loader(data, 1, transforms=[*names["transforms"], names["add_noise"]])
+    assert (batch["image"].shape, batch["image"].dtype) == ((1, 3, 224, 224), torch.float32)
+    assert set(batch["segments"].unique().tolist()) <= {0, 9}
+
+
+def test_fit(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "docs" / "examples")
+    write("mnist", [{"jpg": picture(n, 28, 28), "cls": n % 10} for n in range(50)])
+    names = run_examples("docs/own-data.md")
+    assert names["result"]["step"] == 100
+    assert (
+        names["weights"].keys()
+        == names["LeNet"](names["LeNet"].Settings()).model().state_dict().keys()
+    )
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        text = (page.parent / file if file else page).read_text("utf-8")
+        headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
+        assert anchor in [
+            "",
+            *(re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings),
+        ]
