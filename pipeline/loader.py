@@ -64,6 +64,8 @@ class Loader:
     ) -> None:
         if not isinstance(data, Dataset):
             raise ShardlineError(f"A Loader takes a Dataset, not a {type(data).__name__}.")
+        if callable(transforms):
+            raise ShardlineError("transforms= takes a list, even of one transform.")
         if batch_size < 1 or workers < 0:
             raise ShardlineError("batch_size must be at least 1, and workers at least 0.")
         self._data = data

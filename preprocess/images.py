@@ -98,6 +98,8 @@ def images_job(
     files = SourceFiles(sources)
     folders = [folder for source in sources for folder in _class_folders(source)]
     classes = sorted({folder.name for folder in folders}, key=natural_key)
+    shown = ", ".join(classes[:8]) + ", ..." * (len(classes) > 8)
+    _log.info("The %d classes are %s.", len(classes), storable(shown))
     labels = {name: number for number, name in enumerate(classes)}
     # A class may well be called "train", so only the folders above it can name a split.
     splits = {f: split_in(f.parent.relative_to(files.root).as_posix()) for f in folders}
@@ -120,25 +122,34 @@ def images_job(
 
 
 def _class_folders(source: Path) -> list[Path]:
-    """The source's subfolders or, where those are splits that hold classes, theirs."""
-    folders = _with_pictures(source) if source.is_dir() else []
+    """The source's subfolders or, where some of those are splits that hold classes, theirs."""
+    folders = _classes_in(source) if source.is_dir() else []
     if not folders:
         raise ShardlineError(f"{source} has no subfolder with images. Each class needs one.")
-    inner = {folder: _with_pictures(folder) for folder in folders if split_in(folder.name)}
-    if any(inner.values()) and 2 * len(inner) > len(folders):
-        if unsorted := [folder.name for folder in folders if not inner.get(folder)]:
-            _log.warning(
-                "Leaving out %s: not a split with a folder per class.", ", ".join(unsorted)
+    splits = {folder: _classes_in(folder) for folder in folders if split_in(folder.name)}
+    if not any(splits.values()):
+        if len({split_in(folder.name) for folder in splits}) > 1:
+            names = ", ".join(folder.name for folder in splits)
+            raise ShardlineError(
+                f"In {source}, {names} look like splits, but hold no class folders."
             )
-        parents, folders = [source, *inner], [sub for subs in inner.values() for sub in subs]
-    else:
-        parents = [source]
-    for parent in parents:
-        if loose := sum(map(_is_picture, list_folder(parent)[0])):
-            _log.warning(
-                "Leaving out %d images in %s, which are in no class's folder.", loose, parent
-            )
-    return folders
+        return folders
+    # The split with most classes shows what a class is called; Tiny ImageNet's val/images is none.
+    known = {folder.name for folder in max(splits.values(), key=len)}
+    kept = {split: found for split, found in splits.items() if known & {f.name for f in found}}
+    if others := [folder.name for folder in folders if folder not in kept]:
+        _log.warning("Leaving out %s: not a split with a folder per class.", ", ".join(others))
+    return [folder for found in kept.values() for folder in found]
+
+
+def _classes_in(folder: Path) -> list[Path]:
+    """Subfolders with pictures, looking through a lone wrapper as unzipping leaves."""
+    found = _with_pictures(folder)
+    if len(found) == 1 and len(_with_pictures(found[0])) > 1:
+        return _classes_in(found[0])
+    if found and (loose := sum(map(_is_picture, list_folder(folder)[0]))):
+        _log.warning("Leaving out %d images in %s, which are in no class's folder.", loose, folder)
+    return found
 
 
 def _with_pictures(folder: Path) -> list[Path]:

@@ -177,6 +177,8 @@ def _explain_rejects(job: Job, tasks: list[Task], options: PackOptions) -> str:
     else:
         allowed = _allowed_rejects(job, options)
         advice = f"--max-rejects allows {allowed:,}. Mend the source, or raise it."
+    if job.kind == "webdataset":
+        advice += " --keep-bytes EXTENSION takes a member as it is."
     reasons = "".join(f"\n  {n:,} like {examples[kind]}" for kind, n in counts.most_common(10))
     return (
         f"Nothing was packed: {counts.total():,} of {len(job):,} were rejected. {advice}{reasons}"

@@ -49,8 +49,9 @@ def evaluate(
     **loading: Any,
 ) -> None:
     """Score MODEL, a run folder or a weights file, on every sample of a dataset."""
-    from ..pipeline import Dataset, Loader
+    from ..pipeline import Dataset
     from ..training import evaluation
+    from ..training.building import recipe_loader
     from ..training.data import check_classes
     from ..training.hardware import choose_device, place
     from ..training.ranks import Ranks
@@ -63,17 +64,12 @@ def evaluate(
         raise ShardlineError(f"No sample of {path} matches --where.")
     chosen_device = choose_device(device)
     recipe, network, record = load_model(find_weights(model), named_recipe(code) if code else None)
-    place(network, chosen_device, "float32")
+    place(network, chosen_device, "float32", recipe.settings.channels_last)
     recipe._check(data)
     check_classes(record.get("classes", {}), data)
-    loader = Loader(
-        data,
-        batch_size or recipe.settings.batch_size,
-        shuffle=False,
-        transforms=recipe.transforms(training=False),
-        device=chosen_device,
-        fields=recipe.fields,
-        **loading,
+    batch_size = batch_size or recipe.settings.batch_size
+    loader = recipe_loader(
+        recipe, data, False, batch_size=batch_size, device=chosen_device, **loading
     )
     batches = tqdm(loader, desc="Evaluating", unit=" batches", disable=None, delay=1)
     scores = evaluation.evaluate(recipe, network, batches, Ranks(0, 1, chosen_device), "float32")
@@ -99,7 +95,7 @@ def predict(
     if target and target.exists():
         raise ShardlineError(f"{target} exists. Delete it, or choose another --out.")
     recipe, network, _ = load_model(find_weights(model))
-    place(network, choose_device(device), "float32")
+    place(network, choose_device(device), "float32", recipe.settings.channels_last)
     records = []
     with torch.no_grad():
         for record in recipe._predict(network, inputs):

@@ -57,7 +57,8 @@ def choose_data(recipe: Recipe, data: Dataset, val: Dataset | None) -> RunData:
     if val is not None:
         recipe._check(val)
         check_classes(class_names(data), val)
-        val = val.split("val") if "val" in val._splits() else val
+        if unseen := [name for name in ("val", "test") if name in val._splits()]:
+            val = val.split(unseen[0])
     elif "val" in data._splits():
         val = data.split("val")
     else:

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from ..pipeline.batch import Batch
+from ..pipeline.errors import ShardlineError
 from .hardware import autocast
 from .ranks import Ranks
 from .recipe import Recipe
@@ -31,6 +32,8 @@ def evaluate(
             if "loss" not in scores:
                 scores["loss"] = recipe.loss(model, batch)
             for name, score in scores.items():
+                if name in ("samples", "step", "kind"):
+                    raise ShardlineError(f"The name {name!r} is taken. Give the metric another.")
                 total, count = tally(score, batch, name)
                 sums[name] += float(total)
                 counts[name] += count

@@ -49,11 +49,11 @@ def autocast(device: torch.device, precision: str) -> torch.autocast:
     return torch.autocast(device.type, getattr(torch, precision))
 
 
-def place(model: nn.Module, device: torch.device, precision: str) -> nn.Module:
+def place(model: nn.Module, device: torch.device, precision: str, channels_last: bool) -> nn.Module:
     """Channels-last gains on every CPU, and on a GPU in mixed precision."""
     model.to(device)
-    if device.type == "cpu" or precision != "float32":
+    if channels_last and (device.type == "cpu" or precision != "float32"):
         for module in model.modules():
-            if isinstance(module, nn.Conv2d | nn.ConvTranspose2d):
+            if isinstance(module, nn.Conv2d | nn.ConvTranspose2d) and module.weight.ndim == 4:
                 module.weight.data = module.weight.data.to(memory_format=torch.channels_last)
     return model

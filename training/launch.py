@@ -2,15 +2,13 @@
 
 import logging
 from contextlib import ExitStack
-from functools import partial
 from typing import Any
 
 import torch
 
-from ..pipeline import Loader
 from ..pipeline.errors import ShardlineError
-from .data import class_names
-from .hardware import choose_device, place
+from .building import add_advice, build_state
+from .hardware import choose_device
 from .planning import Plan, Request, plan_run
 from .ranks import Ranks, join_ranks
 from .recipe import Recipe
@@ -33,7 +31,7 @@ def launch(recipe_type: type[Recipe], request: Request) -> dict[str, Any] | None
         plan = plan_run(recipe_type, request, earlier, ranks)
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(plan.record["execution"]["threads"])
-        state, val_loader = _build(plan, request, ranks)
+        state, val_loader = build_state(plan, request.workers, ranks)
         if earlier is None and request.init:
             plan.record["init"] |= load_matching(state.model, find_weights(request.init))
         if ranks.is_first:
@@ -47,35 +45,6 @@ def launch(recipe_type: type[Recipe], request: Request) -> dict[str, Any] | None
         trainer = Trainer(state, plan.data.train, val_loader, run, ranks, precision)
         _announce(plan, state)
         return _train(trainer, state, plan, run, ranks)
-
-
-def _build(plan: Plan, request: Request, ranks: Ranks) -> tuple[TrainingState, Loader | None]:
-    recipe, execution = plan.recipe, plan.record["execution"]
-    make_loader = partial(
-        Loader,
-        batch_size=execution["global_batch"] // ranks.size,
-        seed=recipe.settings.seed,
-        workers=request.workers,
-        device=ranks.device,
-        fields=recipe.fields,
-    )
-    loader = make_loader(
-        plan.data.train, transforms=recipe.transforms(training=True), backend=execution["backend"]
-    )
-    execution["backend"] = loader.backend
-    val_loader = None
-    if plan.data.val is not None:
-        transforms = recipe.transforms(training=False)
-        val_loader = make_loader(
-            plan.data.val, shuffle=False, transforms=transforms, backend=loader.backend
-        )
-    torch.manual_seed(recipe.settings.seed % 2**64)
-    model = place(recipe.model(), ranks.device, execution["precision"])
-    scaler = torch.GradScaler(ranks.device.type, enabled=execution["precision"] == "float16")
-    classes = class_names(plan.data.train)
-    return TrainingState(
-        recipe, model, recipe.optimizer(model), scaler, loader, classes
-    ), val_loader
 
 
 def _resume(state: TrainingState, run: RunFolder) -> None:
@@ -122,6 +91,7 @@ def _train(
         try:
             trainer.train(stop)
         except Exception as error:
+            add_advice(error)
             record("failed", error=str(error))
             raise
         if state.step < state.recipe.settings.steps:

@@ -67,9 +67,13 @@ def plan_run(
     where = request.where or (earlier["data"]["where"] if earlier else None)
     data = choose_data(recipe, dataset.where(where) if where else dataset, request.val)
     execution = _execution(recipe, request, earlier["execution"] if earlier else {}, ranks)
+    batches = len(data.train) / execution["global_batch"]
+    if not (
+        epoch_steps := math.floor(batches) if recipe.settings.drop_last else math.ceil(batches)
+    ):
+        raise ShardlineError(f"With drop_last, {len(data.train)} samples do not make one batch.")
     if request.epochs:
-        steps = request.epochs * math.ceil(len(data.train) / execution["global_batch"])
-        recipe = recipe_type(replace(recipe.settings, steps=steps))
+        recipe = recipe_type(replace(recipe.settings, steps=request.epochs * epoch_steps))
     init = {"path": str(request.init.resolve())} if request.init else None
     record: dict[str, Any] = {
         "recipe": name,
@@ -84,7 +88,7 @@ def plan_run(
             "val": data.val and _describe(data.val),
             "skipped": data.skipped,
         },
-        "transforms": [describe_transform(each) for each in recipe.transforms(training=True)],
+        "transforms": _describe_transforms(recipe),
         "init": init,
         "execution": execution,
     }
@@ -126,6 +130,12 @@ def _execution(
 
 def _describe(data: Dataset) -> dict[str, Any]:
     return {"path": str(data._folder), "fingerprint": data.fingerprint, "samples": len(data)}
+
+
+def _describe_transforms(recipe: Recipe) -> list[dict[str, Any]]:
+    if not isinstance(transforms := recipe.transforms(training=True), list | tuple):
+        raise ShardlineError("A recipe's transforms() gives a list, even of one transform.")
+    return [describe_transform(each) for each in transforms]
 
 
 def _describe_file(recipe_type: type[Recipe]) -> dict[str, str] | None:

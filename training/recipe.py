@@ -32,6 +32,17 @@ class Recipe(ABC):
 
     _presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"quick": {}}  # Changes to `Settings`.
 
+    def __init_subclass__(cls) -> None:
+        if not issubclass(cls.Settings, BaseSettings):
+            raise ShardlineError(
+                f"{cls.__name__}.Settings must extend shardline.training.Settings."
+            )
+        for name in ["epochs", *BaseSettings._notes]:
+            if isinstance(vars(cls).get(name), int | float):
+                raise ShardlineError(
+                    f"{cls.__name__}.{name} would have no effect. Defaults go in its Settings."
+                )
+
     def __init__(self, settings: Any) -> None:
         self.settings = settings
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import MISSING, Field, dataclass, field, fields
 from difflib import get_close_matches
-from types import NoneType, UnionType
+from types import GenericAlias, NoneType, UnionType
 from typing import (
     Any,
     ClassVar,
@@ -22,6 +22,18 @@ from typing import (
 from ..pipeline.errors import ShardlineError
 
 _Value = TypeVar("_Value")
+_NOT_SETTINGS = (
+    "recipe",
+    "data",
+    "run",
+    "val",
+    "epochs",
+    "init",
+    "backend",
+    "device",
+    "precision",
+    "workers",
+)
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -52,6 +64,9 @@ class Settings:
     warmup_steps: int = setting(100, "Steps over which the rate rises; at most a fifth of all.")
     weight_decay: float = setting(0.05, "AdamW's, on matrices and kernels only.")
     clip_norm: float = setting(5.0, "The largest norm of the gradient; 0 for no limit.")
+    drop_last: bool = setting(False, "Leave out an epoch's last batch if it is not full.")
+    weights: str = setting("", "An index column, to draw samples in proportion to.")
+    channels_last: bool = setting(True, "Faster for convolutions, but it breaks Tensor.view.")
     holdout: float = setting(0.05, "The share to validate on, where there is no other set.")
     holdout_limit: int = setting(2000, "About the most samples in that holdout.", minimum=1)
     validate_every: int = setting(1000, "Steps between validations.", minimum=1, free=True)
@@ -65,9 +80,11 @@ class Settings:
         annotations, inherited = inspect.get_annotations(cls), _types(cls.__mro__[1])
         for name, value in list(vars(cls).items()):
             if not name.startswith("_") and not hasattr(value, "__get__"):
-                annotations.setdefault(name, inherited.get(name, type(value)))
+                annotations.setdefault(name, inherited.get(name, _type_of(value)))
                 if isinstance(value, list):  # A dataclass refuses a list as a default.
                     setattr(cls, name, tuple(value))
+        if clash := next((name for name in annotations if name in _NOT_SETTINGS), None):
+            raise SettingError(f"{clash} is an option of train and fit, so it cannot be a setting.")
         cls.__annotations__ = annotations
         _note_fields(dataclass(cls, kw_only=True))
 
@@ -85,6 +102,13 @@ def _note_fields(kind: type[Settings]) -> None:
     kind._notes = kind._notes | {
         entry.name: entry.metadata for entry in fields(kind) if entry.metadata
     }
+
+
+def _type_of(default: object) -> Any:
+    if isinstance(default, tuple | list) and default:
+        kinds = {type(item) for item in default}
+        return GenericAlias(tuple, (float if float in kinds else type(default[0]), ...))
+    return type(default)
 
 
 def _types(kind: type) -> dict[str, Any]:

@@ -91,7 +91,8 @@ class Trainer:
         torch.autograd.backward(state.scaler.scale(loss_sum * (ranks.size / (count or 1))))
         state.scaler.unscale_(state.optimizer)
         limit = self._settings.clip_norm or math.inf
-        norm = torch.nn.utils.clip_grad_norm_(state.model.parameters(), limit)
+        dense = [p for p in state.model.parameters() if p.grad is not None and not p.grad.is_sparse]
+        norm = torch.nn.utils.clip_grad_norm_(dense, limit)
         if not state.scaler.is_enabled() and not norm.isfinite():  # A scaler expects overflows.
             self._fail("The gradient is not finite", state.step + 1, batch)
         state.scaler.step(state.optimizer)
@@ -128,10 +129,6 @@ class Trainer:
             return False
         self._ranks.share_buffers(state.model)
         scores = evaluate(recipe, state.model, self._val_loader, self._ranks, self._precision)
-        if recipe.best_metric not in scores:
-            raise ShardlineError(
-                f"best_metric is {recipe.best_metric!r}, but there are only {list(scores)}."
-            )
         state.validation = {"step": state.step} | scores
         _log.info("%s", validation_line(state.validation))
         if self._ranks.is_first:

@@ -46,7 +46,11 @@ class StoredFile:
     def checked_path(self, folder: Path) -> Path:
         """The file's path, after a quick check that it is there and unchanged."""
         path = self.path(folder)
-        advice = "Index it again." if self.folders else "Copy or pack the dataset again."
+        advice = (
+            "Index it again, into a new folder."
+            if self.folders
+            else "Copy or pack the dataset again."
+        )
         if not path.is_file():
             raise ShardlineError(f"{path} is missing from the dataset {folder}. {advice}")
         status = path.stat()

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 
 from ..batch import Batch
@@ -22,7 +23,8 @@ class ColorJitter(StockTransform):
     hue: float = 0
 
     def __post_init__(self) -> None:
-        self._require(min(self.brightness, self.contrast, self.saturation) >= 0, "sizes from 0 up")
+        sizes = (self.brightness, self.contrast, self.saturation, self.hue)
+        self._require(all(np.ndim(x) == 0 and x >= 0 for x in sizes), "single numbers from 0 up")
         self._require(0 <= self.hue <= 0.5, "a hue between 0 and 0.5")
 
     def __call__(self, batch: Batch) -> Batch:

@@ -1,6 +1,6 @@
 """Geometric transforms that copy pixels unchanged."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
@@ -14,7 +14,7 @@ from .stages import Cut, Mirror, Stage
 class _Crop(Geometric):
     size: int | Size
     _: KW_ONLY
-    fill: float = 0
+    fill: float | Mapping[str, float] = 0
 
     def __post_init__(self) -> None:
         self._pair(self.size)
@@ -23,9 +23,12 @@ class _Crop(Geometric):
     def _fixed_size(self) -> Size:
         return self._pair(self.size)
 
-    def _cut(self, corners: Integers) -> list[Stage]:
+    def _cut(self, name: str, corners: Integers) -> list[Stage]:
         return [
-            Cut(np.hstack([corners, np.broadcast_to(self._fixed_size, corners.shape)]), self.fill)
+            Cut(
+                np.hstack([corners, np.broadcast_to(self._fixed_size, corners.shape)]),
+                self._for_field(self.fill, name, 0),
+            )
         ]
 
 
@@ -34,7 +37,7 @@ class CenterCrop(_Crop):
     """Take `size` from the middle. A smaller image is surrounded by `fill`."""
 
     def _stages(self, name: str, sizes: Integers, seeds: Integers | None) -> list[Stage]:
-        return self._cut((sizes - self._fixed_size) // 2)
+        return self._cut(name, (sizes - self._fixed_size) // 2)
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class RandomCrop(_Crop):
     def _stages(self, name: str, sizes: Integers, seeds: Integers | None) -> list[Stage]:
         room = sizes + 2 * self.padding - self._fixed_size
         steps = (self._draw(seeds, 2) * (np.abs(room) + 1)).astype(np.int64)
-        return self._cut(np.minimum(room, 0) + steps - self.padding)
+        return self._cut(name, np.minimum(room, 0) + steps - self.padding)
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,7 @@ class Pad(Geometric):
     padding: int | Sequence[int] = 0
     _: KW_ONLY
     size: int | Size | None = None
-    fill: float = 0
+    fill: float | Mapping[str, float] = 0
 
     def __post_init__(self) -> None:
         sides = np.asarray(self.padding)
@@ -85,7 +88,12 @@ class Pad(Geometric):
             largest = padded.max(axis=0)
             self._require((largest <= size).all(), f"a size of at least {tuple(largest.tolist())}")
             padded[:] = size
-        return [Cut(np.hstack([np.broadcast_to([-top, -left], sizes.shape), padded]), self.fill)]
+        return [
+            Cut(
+                np.hstack([np.broadcast_to([-top, -left], sizes.shape), padded]),
+                self._for_field(self.fill, name, 0),
+            )
+        ]
 
 
 @dataclass(frozen=True)

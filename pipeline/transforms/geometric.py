@@ -4,6 +4,7 @@ import operator
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -16,6 +17,8 @@ from .image_batch import ImageBatch
 from .stages import Stage
 
 Size = tuple[int, int]
+
+_Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,15 @@ class Geometric(StockTransform):
         kinds = {(image.dtype, image.ndim, image.shape[2:]) for image in value}
         self._require(len(kinds) == 1, "images of one type and number of channels")
         return ImageBatch.of([image.numpy(force=True) for image in value])
+
+    def _for_field(
+        self, option: _Value | Mapping[str, _Value], name: str, default: _Value
+    ) -> _Value:
+        """An option is given for all fields, or for some by name."""
+        if not isinstance(option, Mapping):
+            return option
+        self._require(set(option) <= set(self._names), f"options only for its fields, not {option}")
+        return option.get(name, default)
 
     def _pair(self, size: int | Sequence[int]) -> Size:
         """A height and a width. One number stands for both."""

@@ -22,15 +22,11 @@ class _Scaling(Geometric):
 
     def __post_init__(self) -> None:
         self._pair(self.size)
-        if isinstance(self.interpolation, Mapping):
-            self._require(set(self.interpolation) <= set(self._names), "interpolations by field")
         is_known = all(self._interpolation(name) in _INTERPOLATIONS for name in self._names)
         self._require(is_known, f"an interpolation among {_INTERPOLATIONS}")
 
     def _interpolation(self, name: str) -> str:
-        if isinstance(self.interpolation, Mapping):
-            return self.interpolation.get(name, "bilinear")
-        return self.interpolation
+        return self._for_field(self.interpolation, name, "bilinear")
 
 
 @dataclass(frozen=True)
@@ -61,8 +57,9 @@ class RandomResizedCrop(_Scaling):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for low, high in (self.scale, self.ratio):
-            self._require(0 < low <= high < np.inf, "positive ranges, with the low end first")
+        for ends in (self.scale, self.ratio):
+            is_range = np.shape(ends) == (2,) and 0 < ends[0] <= ends[1] < np.inf
+            self._require(is_range, "positive ranges, with the low end first")
 
     @property
     def _fixed_size(self) -> Size:

@@ -17,6 +17,7 @@ from braceexpand import braceexpand
 
 from ...pipeline.errors import ShardlineError
 from ...pipeline.folders import is_clutter, natural_key, storable, walk_files
+from ...pipeline.format.staging import is_dataset_folder
 
 _SUFFIXES = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 _READ_ERRORS = (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, OSError)
@@ -57,7 +58,9 @@ def expand_sources(patterns: Sequence[str]) -> list[Path]:
 def tars_in(source: Path) -> list[Path]:
     if not source.is_dir():
         return [source]
-    if tars := [path for path in walk_files(source) if path.name.lower().endswith(_SUFFIXES)]:
+    tars = [path for path in walk_files(source) if path.name.lower().endswith(_SUFFIXES)]
+    # Not an earlier pack's output, unless that is the folder which was named.
+    if tars := [tar for tar in tars if tar.parent == source or not is_dataset_folder(tar.parent)]:
         return tars
     raise ShardlineError(f"{source} holds no {', '.join(_SUFFIXES)} files.")
 

@@ -51,8 +51,7 @@ class TarsJob:
     @property
     def columns(self) -> dict[str, Field]:
         columns = {name: column.field for name, column in self.schema.columns.items()}
-        is_taken = "split" in map(str.lower, [*columns, *self.schema.fields])
-        return columns if is_taken else columns | {"split": Field("text")}
+        return columns | {"split": Field("text")}
 
     @property
     def files_in_place(self) -> list[tuple[Path, range]]:
@@ -104,9 +103,10 @@ class TarsJob:
             name: _column_value(scalars[column.of_field].get(column.key), column.field)
             for name, column in self.schema.columns.items()
         }
-        if isinstance(columns.get("split"), str):
-            columns["split"] = split_named(columns["split"])
-        columns.setdefault("split", split_in(tar.name))
+        stated = [values.get("member.split")]
+        stated += [v for each in scalars.values() for k, v in each.items() if k.lower() == "split"]
+        named = (split_named(storable(text)) for text in stated if isinstance(text, str))
+        columns["split"] = next(filter(None, named), split_in(tar.name))
         return Sample(source, values, columns, ranges if self.in_place else None)
 
     def _value(self, wanted: MemberField, extension: str, content: bytes) -> tuple[Any, int]:
@@ -128,7 +128,7 @@ class TarsJob:
 
 
 def _column_value(value: Any, field: Field) -> Any:
-    if value is None:
+    if value is None or value != value:  # In SQL, NaN would be greater than every number.
         return None
     if field.type == "text":
         return storable(value) if isinstance(value, str) else json.dumps(value)

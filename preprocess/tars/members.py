@@ -3,6 +3,7 @@
 import io
 import json
 import math
+import re
 import zlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ NPY_HEADER_BYTES = 16_384
 _KINDS = {
     **dict.fromkeys((suffix[1:] for suffix in IMAGE_SUFFIXES), "image"),
     **dict.fromkeys(("cls", "cls2", "class", "count", "index", "inx", "id"), "integer"),
-    **dict.fromkeys(("txt", "text", "transcript"), "text"),
+    **dict.fromkeys(("txt", "text", "transcript", "split"), "text"),
     **dict.fromkeys(("json", "jsn"), "json"),
     "npy": "array",
 }
@@ -55,10 +56,9 @@ def read_text(extension: str, content: bytes) -> str:
 
 def read_integer(extension: str, content: bytes) -> int:
     text = read_text(extension, content)
-    try:
-        return int(text)
-    except ValueError as error:
-        raise ShardlineError(f"the {extension} member is not an integer: {text[:40]!r}") from error
+    if not re.fullmatch(r"\s*[-+]?[0-9]{1,30}\s*", text) or not -(2**63) <= int(text) < 2**63:
+        raise ShardlineError(f"the {extension} member is not a 64-bit integer: {text[:40]!r}")
+    return int(text)
 
 
 def json_scalars(extension: str, text: str) -> dict[str, Any]:

@@ -54,7 +54,7 @@ def choose_schema(survey: Survey, wanted: Sequence[str], keep_bytes: Sequence[st
             continue
         kind = "bytes" if set(extensions) & set(keep_bytes) else kind_of(name)
         found = sum((survey.findings[extension] for extension in extensions), Counter[Any]())
-        if is_reserved(name):
+        if is_reserved(name) or name == "split":
             _log.warning("The name %s is reserved, so its field is member.%s.", name, name)
             name = f"member.{name}"
         fields[name] = MemberField(extensions, *_field(extensions[0], kind, found))
@@ -62,6 +62,11 @@ def choose_schema(survey: Survey, wanted: Sequence[str], keep_bytes: Sequence[st
         raise ShardlineError(
             f"Most samples share no member: the extensions are {', '.join(counts)}. "
             "Choose with --field."
+        )
+    if len(fields) > max(8, survey.combinations.total()):
+        _log.warning(
+            "There are more fields than samples. A sample's key ends at the first dot of a file's "
+            "name, so cat.1.jpg and cat.2.jpg are one sample."
         )
     return Schema(fields, _columns(survey, fields))
 
@@ -88,7 +93,7 @@ def _field(extension: str, kind: str, found: Counter[Any]) -> tuple[str, Field]:
         if found["16-bit"]:
             _log.warning("%s loads as 8-bit RGB. For all 16 bits, pass --keep-bytes.", extension)
         return kind, Field("image")
-    if kind == "integer" and 2 * found["integers"] > found["all"]:
+    if kind == "integer" and found["integers"] >= 0.95 * found["all"]:
         return kind, Field("number", dtype="int64")
     if kind in ("integer", "text", "json"):  # Some datasets put the class's name in cls.
         return "json" if kind == "json" else "text", Field("text")
@@ -109,7 +114,7 @@ def _columns(survey: Survey, fields: dict[str, MemberField]) -> dict[str, JsonCo
     if len(commonest) < len(types):
         _log.warning("Only the %d commonest JSON keys become index columns.", _MAX_COLUMNS)
     columns = {}
-    taken = {name.lower() for name in fields}  # SQL ignores case.
+    taken = {"split", *fields}  # SQL ignores case.
     for (of_field, key), seen in types.items():
         if (of_field, key) in commonest:
             name = key

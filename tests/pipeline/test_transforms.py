@@ -106,6 +106,8 @@ def test_center_crop(data, way):
 def test_pad(data, way):
     sides = load(data, way, Pad("image", (1, 2, 3, 4), fill=9))["image"]
     assert_images(sides, pillow(lambda image: ImageOps.expand(image, (3, 1, 4, 2), (9, 9, 9))))
+    both = load(data, way, Pad(["image", "place"], 1, fill={"place": -1}))
+    assert (both["image"][0][0, 0].tolist(), both["place"][0][0, 0].item()) == ([0, 0, 0], -1)
     stacked = load(data, way, Pad("image", 1, size=(202, 320)))["image"]
     assert stacked.shape == (5, 202, 320, 3)
     assert_images(stacked, pillow(lambda image: image.crop((-1, -1, 319, 201))))
@@ -271,6 +273,8 @@ def test_a_transform_describes_itself_in_json():
         (lambda: [Pad("image", 1, fill=-1)], "does not fit images of uint8"),
         (lambda: [Normalize("image", 0, 1), Flip("image")], "cannot follow Normalize"),
         (lambda: [Pad("image", 1), Flip(["image", "place"])], r"'image' is \[42, 62\]"),
+        (lambda: [ColorJitter("image", (0.5, 1.5))], "single numbers"),
+        (lambda: [RandomResizedCrop("image", 9, scale=0.5)], "ranges"),
         (lambda: [Flip("label")], "H×W"),
         (lambda: [ColorJitter("place", 0.1)], "uint8 H×W×3"),
         (lambda: [OneHot("label", 4)], "got the class 4"),

@@ -57,3 +57,30 @@ def test_a_folder_without_classes_is_explained(tmp_path):
     save_images(tmp_path / "s", ["1.png"])
     result = cli("pack", "images", tmp_path / "s", "--out", tmp_path / "d", status=1)
     assert "Each class needs one" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("folders", "splits", "left_out"),
+    [
+        (["data/cat", "data/dog"], [None, None], None),
+        (["train/cat", "train/dog", "extra/cat"], ["train", "train"], "extra"),
+        (["train/cat/images", "train/dog/images", "val/images"], ["train", "train"], "val"),
+        (
+            [f"a_{s}/a_{s}/{c}" for s in ("test", "train") for c in ("cat", "dog")],
+            ["test"] * 2 + ["train"] * 2,
+            None,
+        ),
+    ],
+)
+def test_wrappers_and_splits_are_never_taken_for_classes(tmp_path, folders, splits, left_out):
+    save_images(tmp_path / "s", [f"{folder}/1.png" for folder in folders])
+    data, notes = pack(tmp_path / "d", tmp_path / "s")
+    assert data.fields["label"].names == ("cat", "dog")
+    assert data.column("split").to_pylist() == splits
+    assert (f"Leaving out {left_out}" in notes) == bool(left_out)
+
+
+def test_splits_without_classes_are_refused(tmp_path):
+    save_images(tmp_path / "s", ["train/1.png", "test/1.png"])
+    result = cli("pack", "images", tmp_path / "s", "--out", tmp_path / "d", status=1)
+    assert "look like splits" in result.stderr

@@ -161,11 +161,33 @@ def test_json_scalars_become_columns(tmp_path, mode):
         "size.w": [1, None],
         "json.seed": [7, None],
         "json.Width": [None, str(2**70)],
+        "json.split": [None, "dev"],
         "split": [None, "val"],
     }
     assert list(cli_json("info", tmp_path / "d")["columns"]) == list(expected)
     assert {name: data.column(name).to_pylist() for name in expected} == expected
     assert [json.loads(s["json"]) for s in data.where('ok AND "size.w" < 2')] == documents[:1]
+
+
+def test_the_split_comes_from_the_sample_or_else_from_the_tars_name(tmp_path):
+    documents = [b'{"Split": "train", "x": 1}', b'{"split": 1, "x": NaN}', b"{}"]
+    tar = save_tar(tmp_path / "test-0.tar", [(f"{n}.json", d) for n, d in enumerate(documents)])
+    data = pack(tmp_path / "d", tar)
+    assert data.column("split").to_pylist() == ["train", "test", "test"]
+    assert len(data.where("x > 0")) == 1
+    save_tar(tar, [("0.split", b"valid\n")])
+    assert pack(tmp_path / "e", tmp_path).column("split").to_pylist() == ["val"]
+
+
+@pytest.mark.parametrize("odd", ["1_0", str(2**64), "a7"])
+def test_identifiers_that_are_not_all_integers_stay_text(tmp_path, odd):
+    tar = save_tar(tmp_path / "a.tar", [("0.id", b"1"), ("1.id", b"2"), ("2.id", odd.encode())])
+    assert [sample["id"] for sample in pack(tmp_path / "d", tar)] == ["1", "2", odd]
+
+
+def test_dots_in_names_are_pointed_out(tmp_path):
+    tar = save_tar(tmp_path / "a.tar", classified(range(9), "cat."))
+    assert "first dot" in cli("pack", "webdataset", tar, "--out", tmp_path / "d").stderr
 
 
 def test_uneven_samples_are_merged_rejected_or_chosen_from(tmp_path):

@@ -10,11 +10,12 @@ from safetensors.torch import load_file
 from torch import nn
 
 from shardline.pipeline import Dataset, ShardlineError
+from shardline.pipeline.transforms import Normalize
 from shardline.training import Recipe, Settings, fit
 from shardline.training.settings import make_settings
 from shardline.training.tallies import tally
 from tests.preprocess.sources import save_images
-from tests.support import cli, cli_json, read_jsonl, write
+from tests.support import cli, cli_json, picture, read_jsonl, write
 
 RECIPE_FILE = """
 from pathlib import Path
@@ -97,7 +98,7 @@ def test_ctrl_c_in_fit_saves_and_interrupts_and_the_rerun_is_exact(data, tmp_pat
 
     class Interrupted(Line):
         def loss(self, model, batch):
-            if next(calls) == 3:
+            if model.training and next(calls) == 3:
                 os.kill(os.getpid(), signal.SIGINT)
             return super().loss(model, batch)
 
@@ -182,11 +183,13 @@ def test_settings_of_every_type_come_from_text_and_from_json(decorate):
         limit: int | None = None
         name = "007"
         flag = False
+        flags = (True, False)
 
     text = {"learning_rate": "0.5", "widths": "1,2", "limit": "3", "name": "1e5", "flag": "True"}
+    text["flags"] = "false,true"
     settings = make_settings(Own, text)
     found = [getattr(settings, name) for name in ["steps", "shift", *text]]
-    assert found == [5, -1, 0.5, (1, 2), 3, "1e5", True]
+    assert found == [5, -1, 0.5, (1, 2), 3, "1e5", True, (False, True)]
     assert make_settings(Own, json.loads(json.dumps(asdict(settings)))) == settings
     for wrong in [{"steps": 0}, {"steps": 1.5}, {"flag": "maybe"}]:
         with pytest.raises(ShardlineError, match=next(iter(wrong))):
@@ -217,3 +220,78 @@ def test_classes_come_from_the_data_and_must_match_between_datasets(tmp_path):
     assert load_file(summary["weights"])["bias"].shape == (3,)
     with pytest.raises(ShardlineError, match=r"label 1 is 'cat'.*it is 'bee'"):
         fit(Classifier, tmp_path / "all", tmp_path / "other", val=tmp_path / "some")
+
+
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"best_metric": "accuracy"}, "there are only"),
+        ({"metrics": lambda self, model, batch: {"step": batch["y"]}}, "'step' is taken"),
+        (
+            {"optimizer": lambda *_: torch.optim.SGD([nn.Parameter(torch.ones(1))])},
+            "not the model's",
+        ),
+        ({"transforms": lambda self, training: abs}, "gives a list"),
+        ({"batch_size": 4}, "no effect"),
+        ({"Settings": type("Settings", (), {})}, "must extend"),
+    ],
+)
+def test_a_faulty_recipe_fails_before_its_first_step(data, tmp_path, members, message):
+    with pytest.raises(ShardlineError, match=message):
+        fit(type("Faulty", (Line,), members), data, tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_an_option_of_fit_cannot_be_a_setting():
+    with pytest.raises(ShardlineError, match="epochs is an option"):
+        type("Own", (Settings,), {"epochs": 3})
+
+
+def test_textbook_models_train_or_are_told_the_setting_that_they_need(tmp_path):
+    class Textbook(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv, self.head = nn.LazyConv2d(2, 3), nn.LazyLinear(1)
+            self.norm, self.table = nn.BatchNorm1d(1), nn.Embedding(1, 1, sparse=True)
+
+        def forward(self, images):
+            features = self.conv(images).view(len(images), -1)
+            return self.norm(self.head(features))[:, 0] + self.table(torch.tensor(0))
+
+    class Own(Recipe):
+        def model(self):
+            return Textbook()
+
+        def transforms(self, training):
+            return [Normalize("image", 0, 255)]
+
+        def optimizer(self, model):
+            return torch.optim.SGD(model.parameters())
+
+        def loss(self, model, batch):
+            return model(batch["image"]) ** 2
+
+    data = write(tmp_path / "d", [{"image": picture(n)} for n in range(5)])
+    options = {"epochs": 2, "batch_size": 2, "holdout": 0}
+    with pytest.raises(RuntimeError, match="channels_last=false"):
+        fit(Own, data, tmp_path / "run", **options)
+    with pytest.raises(ValueError, match="drop_last=true"):
+        fit(Own, data, tmp_path / "run", channels_last=False, **options)
+    assert (
+        fit(Own, data, tmp_path / "run", channels_last=False, drop_last=True, **options)["step"]
+        == 4
+    )
+
+
+def test_a_recipe_draws_by_weight_and_validates_on_held_out_rows_only(tmp_path):
+    seen = set()
+
+    class Watching(Line):
+        def loss(self, model, batch):
+            seen.update(batch["x"].tolist() if model.training else [])
+            return super().loss(model, batch)
+
+    rows = [{"x": n, "y": 0, "w": n % 2, "split": "train" if n < 6 else "test"} for n in range(10)]
+    data = write(tmp_path / "d", rows)
+    summary = fit(Watching, data, tmp_path / "run", val=data, steps=9, weights="w")
+    assert (seen, summary["validation"]["samples"]) == ({1, 3, 5}, 4)

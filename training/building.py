@@ -1,0 +1,93 @@
+"""Make a recipe's loaders, model and optimiser, and try them before any time is spent."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..pipeline import Dataset, Loader
+from ..pipeline.batch import Batch
+from ..pipeline.errors import ShardlineError
+from .data import class_names
+from .evaluation import evaluate
+from .hardware import place
+from .planning import Plan
+from .ranks import Ranks
+from .recipe import Recipe
+from .state import TrainingState
+
+# Torch's words for two mistakes that our defaults bring out, and the way round each.
+_ADVICE = {
+    "view size is not compatible": "Use reshape or flatten for view, or set channels_last=false.",
+    "more than 1 value per channel": "An epoch ended in a batch of one row. Set drop_last=true.",
+}
+
+
+def recipe_loader(recipe: Recipe, data: Dataset, training: bool, **options: Any) -> Loader:
+    settings, transforms = recipe.settings, list(recipe.transforms(training=training))
+    if not settings.channels_last:
+        transforms.append(_contiguous)
+    if training:
+        options |= {"drop_last": settings.drop_last, "weights": settings.weights or None}
+    return Loader(
+        data,
+        shuffle=training,
+        seed=settings.seed,
+        transforms=transforms,
+        fields=recipe.fields,
+        **options,
+    )
+
+
+def build_state(plan: Plan, workers: int, ranks: Ranks) -> tuple[TrainingState, Loader | None]:
+    """The state before the first step, and the validation loader."""
+    recipe, execution, data = plan.recipe, plan.record["execution"], plan.data
+    batch_size, precision = execution["global_batch"] // ranks.size, execution["precision"]
+    make = partial(
+        recipe_loader, recipe, batch_size=batch_size, workers=workers, device=ranks.device
+    )
+    loader = make(data.train, True, backend=execution["backend"])
+    execution["backend"] = loader.backend
+    val_loader = None if data.val is None else make(data.val, False, backend=loader.backend)
+    torch.manual_seed(recipe.settings.seed % 2**64)
+    model = place(recipe.model(), ranks.device, precision, recipe.settings.channels_last)
+    _rehearse(recipe, model, val_loader or loader, ranks, precision)
+    optimizer = recipe.optimizer(model)
+    owned = set(model.parameters())
+    if any(p not in owned for group in optimizer.param_groups for p in group["params"]):
+        raise ShardlineError(
+            "The optimiser has a parameter that is not the model's, and no checkpoint would hold "
+            "it. Make it an attribute of the module that model() gives."
+        )
+    scaler = torch.GradScaler(ranks.device.type, enabled=precision == "float16")
+    state = TrainingState(recipe, model, optimizer, scaler, loader, class_names(data.train))
+    return state, val_loader
+
+
+def add_advice(error: Exception) -> None:
+    for symptom, advice in _ADVICE.items():
+        if symptom in str(error):
+            error.add_note(advice)
+
+
+def _rehearse(
+    recipe: Recipe, model: nn.Module, loader: Loader, ranks: Ranks, precision: str
+) -> None:
+    """Score one batch, so that a fault in the metrics shows now. It also sizes lazy layers."""
+    start = loader.state_dict()
+    batch = next(iter(loader))
+    loader.load_state_dict(start)
+    try:
+        scores = evaluate(recipe, model, [batch], ranks, precision)
+    except RuntimeError as error:
+        add_advice(error)
+        raise
+    if recipe.best_metric not in scores:
+        raise ShardlineError(
+            f"best_metric is {recipe.best_metric!r}, but there are only {list(scores)}."
+        )
+
+
+def _contiguous(batch: Batch) -> Batch:
+    return {name: x.contiguous() if torch.is_tensor(x) else x for name, x in batch.items()}
