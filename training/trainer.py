@@ -43,7 +43,8 @@ class Trainer:
         self._run = run
         self._ranks = ranks
         self._precision = precision
-        self._forward = ranks.synchronised(state.model.train())
+        state.model.train()  # A model that overrides this often returns nothing.
+        self._forward = ranks.synchronised(state.model)
         self._peak_rates = [group["lr"] for group in state.optimizer.param_groups]
         self._meter = Meter()
 

@@ -94,7 +94,8 @@ def load_model(
     recipe = recipe_type(make_settings(recipe_type.Settings, record["settings"]))
     model = recipe.model()
     load_exactly(model, tensors, path)
-    return recipe, model.eval(), record
+    model.eval()
+    return recipe, model, record
 
 
 def load_matching(model: nn.Module, path: Path) -> dict[str, Any]:

@@ -254,6 +254,9 @@ def test_textbook_models_train_or_are_told_the_setting_that_they_need(tmp_path):
             self.conv, self.head = nn.LazyConv2d(2, 3), nn.LazyLinear(1)
             self.norm, self.table = nn.BatchNorm1d(1), nn.Embedding(1, 1, sparse=True)
 
+        def train(self, mode=True):
+            super().train(mode)
+
         def forward(self, images):
             features = self.conv(images).view(len(images), -1)
             return self.norm(self.head(features))[:, 0] + self.table(torch.tensor(0))
