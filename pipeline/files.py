@@ -3,11 +3,14 @@
 import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import xxhash
 
 from .errors import ShardlineError
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -35,6 +38,18 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise ShardlineError(f"{path} is damaged: it does not hold a JSON object.")
     return value
+
+
+def take_lock(path: Path, if_busy: str) -> "BaseFileLock":
+    """Lock `path` until `release` or the end of the process, without waiting for it."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(path, thread_local=False)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise ShardlineError(if_busy) from None
+    return lock
 
 
 def sync_file(path: Path) -> None:

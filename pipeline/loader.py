@@ -178,7 +178,8 @@ class Loader:
             for transform in self._backend.remaining:
                 if not isinstance(batch := transform(batch), dict):
                     raise ShardlineError(f"The transform {transform} must return the batch.")
-                batch |= rows | batch  # One that builds a new dict need not pass these on.
+                for name, value in rows.items():  # One that builds a new dict may leave them out.
+                    batch.setdefault(name, value)
             self._uploader.finish()
         return batch
 

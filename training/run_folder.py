@@ -8,10 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from ..pipeline.errors import ShardlineError, check_version
-from ..pipeline.files import read_json, write_atomically, write_json
+from ..pipeline.files import read_json, take_lock, write_atomically, write_json
 
 VERSION = 1
 
@@ -29,11 +27,7 @@ class RunFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         self._checkpoints.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / ".lock")
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            raise ShardlineError(f"Another process is training in {self.path}.") from None
+        lock = take_lock(self.path / ".lock", f"Another process is training in {self.path}.")
         try:
             yield
         finally:

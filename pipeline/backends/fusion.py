@@ -43,7 +43,6 @@ class Fusion:
         }
         self.remaining: list[Transform] = []
         self._geometric: list[Geometric] = []
-        self._unfused: set[str] = set()  # Fields that a remaining transform has to see first.
         for count, transform in enumerate(transforms):
             if not isinstance(transform, StockTransform) or type(transform) not in _STOCK_TYPES:
                 self.remaining += transforms[count:]
@@ -54,7 +53,6 @@ class Fusion:
                 )
             if not self._fuse(transform):
                 self.remaining.append(transform)
-                self._unfused.update(transform._names)
 
     def stages(self, lease: Lease, seeds: Integers) -> dict[str, list[Stage]]:
         """Each moved field's stages for one batch."""
@@ -67,13 +65,18 @@ class Fusion:
                 sizes[name] = further[-1].sizes
         return stages
 
+    def _unfused_before(self, transform: StockTransform) -> list[StockTransform]:
+        """The remaining transforms that have to see one of its fields first."""
+        names = set(transform._names)
+        return [t for t in self.remaining if isinstance(t, StockTransform) and names & {*t._names}]
+
     def _fuse(self, transform: StockTransform) -> bool:
         plans = [self.plans[name] for name in transform._names if name in self.plans]
         if len(plans) < len(transform._names) or any(plan.normalize for plan in plans):
             return False
         if isinstance(transform, Normalize):
             return self._fuse_normalize(transform, plans)
-        if not isinstance(transform, Geometric) or self._unfused.intersection(transform._names):
+        if not isinstance(transform, Geometric) or self._unfused_before(transform):
             return False
         if isinstance(transform, Fit) and all(
             not plan.is_moved and (plan.field.shape or ())[:2] == transform._fixed_size
@@ -89,15 +92,11 @@ class Fusion:
     def _fuse_normalize(self, normalize: Normalize, plans: list[ImagePlan]) -> bool:
         if not all(plan.field.is_rgb and plan.is_uniform for plan in plans):
             return False
-        names = set(normalize._names)
-        before = [
-            t for t in self.remaining if isinstance(t, StockTransform) and names & {*t._names}
-        ]
-        if before:
+        if before := self._unfused_before(normalize):
             rescale = before[0]
             if len(before) > 1 or not isinstance(rescale, Rescale):
                 return False
-            if set(rescale._names) != names or rescale.scale <= 0:
+            if set(rescale._names) != set(normalize._names) or rescale.scale <= 0:
                 return False
             # Two affine maps are one.
             mean = (np.asarray(normalize.mean) - rescale.shift) / rescale.scale

@@ -5,10 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from ..errors import ShardlineError
-from ..files import read_json, sync_folder, write_json
+from ..files import read_json, sync_folder, take_lock, write_json
 from .manifest import MANIFEST_NAME, REJECTS_NAME, Manifest, StoredFile
 
 STAGING_NAME = ".packing"
@@ -29,11 +27,7 @@ class Staging:
         if not (self.folder / _PUBLISHING_NAME).exists():
             self._refuse_to_overwrite(self._final_files())
         self.folder.mkdir(parents=True, exist_ok=True)
-        self._lock = FileLock(self.folder / "lock", thread_local=False)
-        try:
-            self._lock.acquire(timeout=0)
-        except Timeout:
-            raise ShardlineError(f"Another process is writing to {out}.") from None
+        self._lock = take_lock(self.folder / "lock", f"Another process is writing to {out}.")
         self._refuse_to_overwrite([])
         plan_path = self.folder / _PLAN_NAME
         if plan is None or not plan_path.exists() or read_json(plan_path).get("plan") != plan:

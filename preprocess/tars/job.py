@@ -90,11 +90,9 @@ class TarsJob:
                     raise ShardlineError(problem)
                 stored = content.read(member)
                 values[name], start = self._value(wanted, extension, stored)
-                ranges[name] = (
-                    member.offset + start,
-                    member.size - start,
-                    checksum(stored[start:]),
-                )
+                if self.in_place:  # A copy gets its ranges and checksums from its own container.
+                    stored = stored[start:]
+                    ranges[name] = (member.offset + start, len(stored), checksum(stored))
                 if wanted.kind == "json":
                     scalars[name] = members.json_scalars(extension, values[name])
         except ShardlineError as error:
@@ -107,7 +105,7 @@ class TarsJob:
         stated += [v for each in scalars.values() for k, v in each.items() if k.lower() == "split"]
         named = (split_named(storable(text)) for text in stated if isinstance(text, str))
         columns["split"] = next(filter(None, named), split_in(tar.name))
-        return Sample(source, values, columns, ranges if self.in_place else None)
+        return Sample(source, values, columns, ranges)
 
     def _value(self, wanted: MemberField, extension: str, content: bytes) -> tuple[Any, int]:
         """The value, and how many of the member's bytes come before it."""
