@@ -1,4 +1,4 @@
-"""`shardline eval` and `shardline predict`."""
+"""`shardline eval`, `predict` and `export`."""
 
 import json
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from ..pipeline.errors import ShardlineError
 from ..pipeline.files import write_atomically
-from ..training.recipes import named_recipe
+from ..training.recipes import named_recipe, recipe_name
 from ..training.run_folder import find_weights
 from .common import (
     PATH,
@@ -78,14 +78,22 @@ def evaluate(
 
 @click.command()
 @click.argument("model", type=PATH)
-@click.argument("inputs", nargs=-1, required=True, type=PATH, metavar="INPUT...")
-@click.option("--out", type=PATH, help="Also write predictions.jsonl into this folder.")
+@click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
+@click.option("--out", type=PATH, help="A folder for predictions.jsonl and any pictures.")
+@click.option("--format", type=click.Choice(["png", "pfm"]), help="Of disparity. [default: png]")
+@click.option("--length", type=POSITIVE, help="Characters to generate. [default: 500]")
+@click.option(
+    "--temperature",
+    type=click.FloatRange(min=0),
+    help="0 takes the likeliest. [default: 1 for text, 0 for actions]",
+)
+@click.option("--seed", type=click.IntRange(min=0), help="Of sampling. [default: 0]")
 @device_option
 @json_option
 def predict(
-    model: Path, inputs: tuple[Path, ...], out: Path | None, device: str, as_json: bool
+    model: Path, inputs: tuple[str, ...], out: Path | None, device: str, as_json: bool, **flags: Any
 ) -> None:
-    """Run MODEL, a run folder or a weights file, on files or folders."""
+    """Run MODEL, a run folder or a weights file, on files, folders or prompts."""
     import torch
 
     from ..training.hardware import choose_device, place
@@ -95,10 +103,13 @@ def predict(
     if target and target.exists():
         raise ShardlineError(f"{target} exists. Delete it, or choose another --out.")
     recipe, network, _ = load_model(find_weights(model))
+    given = {name: value for name, value in flags.items() if value is not None}
+    if foreign := sorted(given.keys() - recipe._predict_options.keys()):
+        raise click.UsageError(f"--{foreign[0]} does not apply to {recipe_name(type(recipe))}.")
     place(network, choose_device(device), "float32", recipe.settings.channels_last)
     records = []
     with torch.no_grad():
-        for record in recipe._predict(network, inputs):
+        for record in recipe._predict(network, inputs, out, {**recipe._predict_options, **given}):
             records.append(record)
             if not as_json and "error" not in record:
                 click.echo(_line(record))
@@ -109,6 +120,21 @@ def predict(
         write_atomically(target, "".join(json.dumps(r) + "\n" for r in records).encode())
     if failed := [printable(f"{r['input']}: {r['error']}") for r in records if "error" in r]:
         raise ShardlineError("\n  ".join(["These could not be read:", *failed]))
+
+
+@click.command()
+@click.argument("model", type=PATH)
+@click.option("--out", type=PATH, required=True, metavar="FILE.onnx")
+@json_option
+def export(model: Path, out: Path, as_json: bool) -> None:
+    """Write MODEL, a run folder or a weights file, as one ONNX file."""
+    from ..training.export import export_onnx
+    from ..training.weights import load_model
+
+    if out.exists():
+        raise ShardlineError(f"{out} exists. Delete it, or choose another --out.")
+    recipe, network, _ = load_model(find_weights(model))
+    print_report(export_onnx(recipe._graph(network), recipe_name(type(recipe)), out), as_json)
 
 
 def _line(record: Mapping[str, object]) -> str:

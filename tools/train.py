@@ -47,6 +47,7 @@ class _Recipes(click.Group):
 _train_options = options(
     click.option("--data", type=PATH, required=True, multiple=True, help="The training dataset."),
     click.option("--val", type=PATH, help="[default: the val split of --data, else a holdout]"),
+    click.option("--pretrain", type=PATH, help="For stereo: train on this dataset first."),
     click.option("--run", type=PATH, required=True, help="The folder for records and checkpoints."),
     click.option("--preset", help="[default: quick]"),
     click.option("--steps", type=POSITIVE, help="Optimiser steps in all."),
@@ -85,7 +86,7 @@ def _train(name: str, /, changes: tuple[str, ...], as_json: bool, **request: Any
     from ..training.planning import Request
 
     try:
-        request["val"] = request["val"] and Dataset(request["val"])
+        request |= {key: Dataset(request[key]) for key in ("val", "pretrain") if request[key]}
         summary = launch(
             named_recipe(name), Request(data=Dataset(data), settings=settings, **request)
         )

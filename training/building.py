@@ -24,12 +24,18 @@ _ADVICE = {
 }
 
 
-def recipe_loader(recipe: Recipe, data: Dataset, training: bool, **options: Any) -> Loader:
-    settings, transforms = recipe.settings, list(recipe.transforms(training=training))
+def recipe_loader(
+    recipe: Recipe, data: Dataset, training: bool, pretraining: bool = False, **options: Any
+) -> Loader:
+    settings = recipe.settings
+    transforms = list(
+        recipe._pretraining_transforms() if pretraining else recipe.transforms(training=training)
+    )
     if not settings.channels_last:
         transforms.append(_contiguous)
     if training:
-        options |= {"drop_last": settings.drop_last, "weights": settings.weights or None}
+        weights = None if pretraining else settings.weights or None
+        options |= {"drop_last": settings.drop_last, "weights": weights}
     return Loader(
         data,
         shuffle=training,
@@ -50,6 +56,9 @@ def build_state(plan: Plan, workers: int, ranks: Ranks) -> tuple[TrainingState, 
     loader = make(data.train, True, backend=execution["backend"])
     execution["backend"] = loader.backend
     val_loader = None if data.val is None else make(data.val, False, backend=loader.backend)
+    pretrain_loader = None
+    if data.pretrain is not None:
+        pretrain_loader = make(data.pretrain, True, pretraining=True, backend=loader.backend)
     torch.manual_seed(recipe.settings.seed % 2**64)
     model = place(recipe.model(), ranks.device, precision, recipe.settings.channels_last)
     _rehearse(recipe, model, val_loader or loader, ranks, precision)
@@ -61,8 +70,10 @@ def build_state(plan: Plan, workers: int, ranks: Ranks) -> tuple[TrainingState, 
             "it. Make it an attribute of the module that model() gives."
         )
     scaler = torch.GradScaler(ranks.device.type, enabled=precision == "float16")
-    state = TrainingState(recipe, model, optimizer, scaler, loader, class_names(data.train))
-    return state, val_loader
+    classes = class_names(data.train)
+    return TrainingState(
+        recipe, model, optimizer, scaler, loader, pretrain_loader, classes
+    ), val_loader
 
 
 def add_advice(error: Exception) -> None:

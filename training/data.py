@@ -18,6 +18,7 @@ class RunData:
     train: Dataset
     val: Dataset | None
     skipped: dict[str, int]
+    pretrain: Dataset | None
 
 
 def class_names(data: Dataset) -> dict[str, list[str]]:
@@ -38,22 +39,10 @@ def check_classes(trained: Mapping[str, list[str]], data: Dataset) -> None:
                 )
 
 
-def choose_data(recipe: Recipe, data: Dataset, val: Dataset | None) -> RunData:
-    recipe._check(data)
-    if not len(data):
-        raise ShardlineError(f"No sample of {data._folder} is chosen: none matches --where.")
-    train = data
-    if {"val", "test"} & set(data._splits()):
-        train = data.where("split IS NULL OR split NOT IN ('val', 'test')")
-    if odd := sorted(set(data._splits()) - {"train", "val", "test"}):
-        _log.warning(
-            "Training on these splits too: %s. --where can leave them out.", ", ".join(odd)
-        )
-    if not len(train):
-        raise ShardlineError(
-            f"Every sample of {data._folder} is in a val or test split, which training leaves out. "
-            "To train on them, pack them under another name or, for words, with --split train."
-        )
+def choose_data(
+    recipe: Recipe, data: Dataset, val: Dataset | None, pretrain: Dataset | None
+) -> RunData:
+    train = _training_rows(recipe, data)
     if val is not None:
         recipe._check(val)
         check_classes(class_names(data), val)
@@ -65,7 +54,33 @@ def choose_data(recipe: Recipe, data: Dataset, val: Dataset | None) -> RunData:
         settings = recipe.settings
         rest, held = train.holdout(min(settings.holdout, settings.holdout_limit / len(train)))
         train, val = (rest, held) if len(rest) and len(held) else (train, None)
-    train, skipped = recipe._trainable(train)
+    train, skipped = _trainable(recipe, train)
+    if pretrain is not None:
+        pretrain = _trainable(recipe, _training_rows(recipe, pretrain))[0]
+    return RunData(train, val, skipped, pretrain)
+
+
+def _training_rows(recipe: Recipe, data: Dataset) -> Dataset:
+    recipe._check(data)
+    if not len(data):
+        raise ShardlineError(f"No sample of {data._folder} is chosen: none matches --where.")
+    train, splits = data, set(data._splits())
+    if {"val", "test"} & splits:
+        train = data.where("split IS NULL OR split NOT IN ('val', 'test')")
+    if odd := sorted(splits - {"train", "val", "test"}):
+        _log.warning(
+            "Training on these splits too: %s. --where can leave them out.", ", ".join(odd)
+        )
+    if not len(train):
+        raise ShardlineError(
+            f"Every sample of {data._folder} is in a val or test split, which training leaves out. "
+            "To train on them, pack them under another name or, for words, with --split train."
+        )
+    return train
+
+
+def _trainable(recipe: Recipe, data: Dataset) -> tuple[Dataset, dict[str, int]]:
+    train, skipped = recipe._trainable(data)
     reasons = "; ".join(f"{count:,} {reason}" for reason, count in skipped.items())
     if not len(train):
         raise ShardlineError(
@@ -74,4 +89,4 @@ def choose_data(recipe: Recipe, data: Dataset, val: Dataset | None) -> RunData:
         )
     if skipped:
         _log.warning("Leaving out of training: %s.", reasons)
-    return RunData(train, val, skipped)
+    return train, skipped

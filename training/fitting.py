@@ -22,6 +22,7 @@ def fit(
     run: _Place,
     *,
     val: Dataset | _Place | None = None,
+    pretrain: Dataset | _Place | None = None,
     epochs: int | None = None,
     init: _Place | None = None,
     backend: str = "auto",
@@ -43,9 +44,10 @@ def fit(
         log.addHandler(logging.StreamHandler())
         log.setLevel(logging.INFO)
     request = Request(
-        data=data if isinstance(data, Dataset) else Dataset(data),
+        data=_opened(data),
         run=Path(run),
-        val=val if val is None or isinstance(val, Dataset) else Dataset(val),
+        val=None if val is None else _opened(val),
+        pretrain=None if pretrain is None else _opened(pretrain),
         settings=settings,
         epochs=epochs,
         init=None if init is None else Path(init),
@@ -58,3 +60,7 @@ def fit(
     if summary and summary["status"] == "stopped":
         signal.raise_signal(summary["signal"] or signal.SIGTERM)
     return summary
+
+
+def _opened(data: Dataset | _Place) -> Dataset:
+    return data if isinstance(data, Dataset) else Dataset(data)

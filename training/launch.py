@@ -1,7 +1,7 @@
 """Start or continue a run, and keep its record up to date."""
 
 import logging
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from typing import Any
 
 import torch
@@ -42,13 +42,13 @@ def launch(recipe_type: type[Recipe], request: Request) -> dict[str, Any] | None
             _resume(state, run)
         ranks.wait_for_all()  # Until all have read the folder, nobody writes to it.
         precision = plan.record["execution"]["precision"]
-        trainer = Trainer(state, plan.data.train, val_loader, run, ranks, precision)
+        trainer = Trainer(state, val_loader, run, ranks, precision)
         _announce(plan, state)
         return _train(trainer, state, plan, run, ranks)
 
 
 def _resume(state: TrainingState, run: RunFolder) -> None:
-    state.load(find_weights(run.path))
+    state.load(run.checkpoint_path(run.checkpoint_steps()[-1]))
     steps = state.recipe.settings.steps
     if state.step > steps:
         raise ShardlineError(
@@ -99,11 +99,9 @@ def _train(
             outcome, weights = record("stopped", signal=stop.signal), find_weights(run.path)
         else:
             weights = run.model_path
-            save_weights(
-                weights,
-                state.recipe,
-                state.model.state_dict(),
-                {"step": state.step, "classes": state.classes},
-            )
+            with closing(state.batches()) as batches:
+                recipe, model = state.recipe._finish(state.model, batches)
+            details = {"step": state.step, "classes": state.classes}
+            save_weights(weights, recipe, model.state_dict(), details)
             outcome = record("finished")
     return {"run": str(run.path), **outcome, "weights": str(weights)}

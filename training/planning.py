@@ -16,7 +16,9 @@ from .hardware import choose_precision, default_threads
 from .ranks import Ranks
 from .recipe import Recipe
 from .recipes import recipe_file, recipe_name
+from .run_folder import find_weights
 from .settings import SettingError, fixed_settings, make_settings
+from .weights import read_weights
 
 _log = logging.getLogger(__name__)
 
@@ -28,6 +30,7 @@ class Request:
     data: Dataset
     run: Path
     val: Dataset | None = None
+    pretrain: Dataset | None = None
     where: str | None = None
     preset: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
@@ -58,22 +61,22 @@ def plan_run(
     if preset not in presets:
         raise SettingError(f"{name} has no preset {preset!r}. Choose from {', '.join(presets)}.")
     dataset = request.data
-    defaults = (
-        earlier["settings"]
-        if earlier
-        else {**presets[preset], **recipe_type.settings_from(dataset)}
-    )
+    defaults = earlier["settings"] if earlier else _defaults(recipe_type, preset, request)
     recipe = recipe_type(make_settings(recipe_type.Settings, {**defaults, **request.settings}))
+    if not earlier:
+        _check_phases(recipe, request)
     where = request.where or (earlier["data"]["where"] if earlier else None)
-    data = choose_data(recipe, dataset.where(where) if where else dataset, request.val)
+    chosen = dataset.where(where) if where else dataset
+    data = choose_data(recipe, chosen, request.val, request.pretrain)
     execution = _execution(recipe, request, earlier["execution"] if earlier else {}, ranks)
-    batches = len(data.train) / execution["global_batch"]
-    if not (
-        epoch_steps := math.floor(batches) if recipe.settings.drop_last else math.ceil(batches)
-    ):
-        raise ShardlineError(f"With drop_last, {len(data.train)} samples do not make one batch.")
+    epoch_steps = _epoch_steps(recipe, data.train, execution["global_batch"])
+    if data.pretrain is not None:
+        _epoch_steps(recipe, data.pretrain, execution["global_batch"])
     if request.epochs:
-        recipe = recipe_type(replace(recipe.settings, steps=request.epochs * epoch_steps))
+        steps = recipe._pretrain_steps + request.epochs * epoch_steps
+        recipe = recipe_type(replace(recipe.settings, steps=steps))
+    if recipe._pretrain_steps >= recipe.settings.steps:
+        _log.warning("The run ends within its %d pretrain_steps.", recipe._pretrain_steps)
     init = {"path": str(request.init.resolve())} if request.init else None
     record: dict[str, Any] = {
         "recipe": name,
@@ -86,9 +89,12 @@ def plan_run(
             "where": where,
             "train": _describe(data.train),
             "val": data.val and _describe(data.val),
+            "pretrain": data.pretrain and _describe(data.pretrain),
             "skipped": data.skipped,
         },
-        "transforms": _describe_transforms(recipe),
+        "transforms": _describe_transforms(recipe.transforms(training=True)),
+        "pretrain_transforms": data.pretrain
+        and _describe_transforms(recipe._pretraining_transforms()),
         "init": init,
         "execution": execution,
     }
@@ -101,6 +107,30 @@ def plan_run(
         if hashes[0] != hashes[1]:
             _log.warning("The recipe's file has been edited since the run last trained.")
     return Plan(recipe, data, record)
+
+
+def _defaults(recipe_type: type[Recipe], preset: str, request: Request) -> dict[str, Any]:
+    defaults = dict(recipe_type._presets[preset])
+    if request.init:
+        origin = read_weights(find_weights(request.init))[1] or {}
+        if origin.get("recipe") == recipe_name(recipe_type):
+            defaults |= recipe_type._settings_from_weights(origin.get("settings", {}))
+    if request.pretrain is None and "pretrain_steps" in recipe_type.Settings._notes:
+        defaults["pretrain_steps"] = 0
+    return defaults | recipe_type.settings_from(request.data)
+
+
+def _check_phases(recipe: Recipe, request: Request) -> None:
+    if request.pretrain is None and recipe._pretrain_steps:
+        raise SettingError("pretrain_steps needs a dataset. Name it with --pretrain.")
+    if request.pretrain is not None and not recipe._pretrain_steps:
+        raise SettingError("--pretrain needs a recipe whose setting pretrain_steps is above 0.")
+
+
+def _epoch_steps(recipe: Recipe, data: Dataset, global_batch: int) -> int:
+    if recipe.settings.drop_last and len(data) < global_batch:
+        raise ShardlineError(f"With drop_last, {len(data)} samples do not make one batch.")
+    return (math.floor if recipe.settings.drop_last else math.ceil)(len(data) / global_batch)
 
 
 def _execution(
@@ -132,8 +162,8 @@ def _describe(data: Dataset) -> dict[str, Any]:
     return {"path": str(data._folder), "fingerprint": data.fingerprint, "samples": len(data)}
 
 
-def _describe_transforms(recipe: Recipe) -> list[dict[str, Any]]:
-    if not isinstance(transforms := recipe.transforms(training=True), list | tuple):
+def _describe_transforms(transforms: object) -> list[dict[str, Any]]:
+    if not isinstance(transforms, list | tuple):
         raise ShardlineError("A recipe's transforms() gives a list, even of one transform.")
     return [describe_transform(each) for each in transforms]
 
@@ -154,6 +184,7 @@ def _identity(recipe_type: type[Recipe], record: dict[str, Any]) -> dict[str, An
         **fixed_settings(make_settings(recipe_type.Settings, record["settings"])),
         "training data": content(record["data"]["train"]),
         "validation data": content(record["data"]["val"]),
+        "pretraining data": content(record["data"].get("pretrain")),
         "transforms": record["transforms"],
         "init": (record.get("init") or {}).get("path"),
     }

@@ -45,7 +45,7 @@ class Meter:
         self._steps = 0
 
 
-def training_line(line: Mapping[str, float], steps: int) -> str:
+def training_line(line: Mapping[str, Any], steps: int) -> str:
     return (
         f"step {line['step']:>{len(str(steps))}}/{steps}  loss {line['loss']:.4f}  "
         f"rate {line['learning_rate']:.2e}  {line['samples_per_second']:,.0f} samples/s  "

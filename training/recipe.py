@@ -11,6 +11,7 @@ from torch import nn
 from ..pipeline import Dataset
 from ..pipeline.batch import Batch, Transform
 from ..pipeline.errors import ShardlineError
+from .export import Graph
 from .settings import Settings as BaseSettings
 from .tallies import Score
 
@@ -31,6 +32,8 @@ class Recipe(ABC):
     higher_is_better: bool = False
 
     _presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"quick": {}}  # Changes to `Settings`.
+    _predict_options: ClassVar[Mapping[str, Any]] = {}  # The flags of `predict`, with defaults.
+    _minimises_sum: bool = False  # Of the loss, in place of its mean. Reports give the mean.
 
     def __init_subclass__(cls) -> None:
         if not issubclass(cls.Settings, BaseSettings):
@@ -93,6 +96,37 @@ class Recipe(ABC):
         """The samples to train on, and how many were left out for each reason."""
         return data, {}
 
-    def _predict(self, model: nn.Module, inputs: Sequence[Path]) -> Iterator[dict[str, Any]]:
-        """A record for each input. One that cannot be read has the key "error"."""
+    @property
+    def _pretrain_steps(self) -> int:
+        """A recipe offers `--pretrain` by declaring this `setting`. It is 0 in runs without."""
+        return int(self.settings.pretrain_steps if "pretrain_steps" in self.Settings._notes else 0)
+
+    def _pretraining_transforms(self) -> Sequence[Transform]:
+        return self.transforms(training=True)
+
+    def _finish(self, model: nn.Module, batches: Iterator[Batch]) -> tuple["Recipe", nn.Module]:
+        """What model.safetensors holds, and the recipe that rebuilds it.
+
+        Called on rank 0 after the last checkpoint, with an endless supply of training batches.
+        """
+        return self, model
+
+    @classmethod
+    def _read_foreign(cls, path: Path) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
+        """The tensors and the settings of another system's weights. See `FOREIGN_WEIGHTS`."""
+        raise ShardlineError(f"{cls.__name__} cannot read {path}.")
+
+    @classmethod
+    def _settings_from_weights(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Defaults for a run whose `--init` weights were made with these settings."""
+        return {}
+
+    def _predict(
+        self, model: nn.Module, inputs: Sequence[str], out: Path | None, options: Mapping[str, Any]
+    ) -> Iterator[dict[str, Any]]:
+        """A record for each input. One that cannot be read has the keys "input" and "error"."""
         raise ShardlineError(f"{type(self).__name__} has no predictions from files.")
+
+    def _graph(self, model: nn.Module) -> Graph:
+        """What `shardline export` writes."""
+        raise ShardlineError(f"{type(self).__name__} cannot be exported.")

@@ -11,7 +11,11 @@ from ..pipeline.errors import ShardlineError
 if TYPE_CHECKING:
     from .recipe import Recipe
 
-RECIPES = {"ocr": (".ocr.recipe", "OcrRecipe")}
+RECIPES = {
+    "ocr": (".ocr.recipe", "OcrRecipe"),
+    "stereo": (".stereo.recipe", "StereoRecipe"),
+}
+FOREIGN_WEIGHTS = {".npz": "stereo"}  # The recipe that reads each kind of another system's file.
 
 
 def built_in_recipe(name: str) -> "type[Recipe]":

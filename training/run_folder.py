@@ -53,6 +53,10 @@ class RunFolder:
             )
         return None
 
+    def is_finished(self) -> bool:
+        has_files = self.model_path.exists() and self._record_path.exists()
+        return has_files and read_json(self._record_path).get("status") == "finished"
+
     def write_record(self, record: Mapping[str, Any]) -> None:
         write_json(self._record_path, {"format": _FORMAT, "version": VERSION} | dict(record))
 
@@ -87,10 +91,12 @@ class RunFolder:
 
 
 def find_weights(model: Path) -> Path:
-    """A weights file, or a run folder's latest."""
+    """A weights file, a finished run's final weights, or else a run's latest checkpoint."""
     if not model.is_dir():
         return model
     run = RunFolder(model)
+    if run.is_finished():
+        return run.model_path
     if steps := run.checkpoint_steps():
         return run.checkpoint_path(steps[-1])
     if run.model_path.exists():

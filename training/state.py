@@ -1,5 +1,6 @@
 """Everything that changes during training, and so goes into a checkpoint."""
 
+from collections.abc import Generator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,12 +9,13 @@ import torch
 from torch import nn
 
 from ..pipeline import Loader
+from ..pipeline.batch import Batch
 from ..pipeline.errors import ShardlineError
 from .recipe import Recipe
 from .weights import TRAINER_PREFIX, load_exactly, read_weights, save_weights
 
 _OPTIMIZER = f"{TRAINER_PREFIX}optimizer."
-_PROGRESS = ("step", "validation", "best", "loss_sum", "loss_count")
+_PROGRESS = ("step", "validation", "best", "loss_sum", "loss_count", "peak_step", "peak_loss")
 
 
 @dataclass
@@ -25,12 +27,30 @@ class TrainingState:
     optimizer: torch.optim.Optimizer
     scaler: torch.GradScaler
     loader: Loader
+    pretrain_loader: Loader | None
     classes: dict[str, list[str]]  # Of the training data, by field.
     step: int = 0
     validation: dict[str, Any] | None = None  # The latest, with its "step".
     best: dict[str, Any] | None = None
-    loss_sum: float = 0  # Since the last console line, as is the count.
+    loss_sum: float = 0  # Since the last console line, as are the next three.
     loss_count: float = 0
+    peak_step: int = 0
+    peak_loss: float | None = None
+
+    def loader_at(self, step: int) -> Loader:
+        """The loader of a step, counted from 0."""
+        if self.pretrain_loader is not None and step < self.recipe._pretrain_steps:
+            return self.pretrain_loader
+        return self.loader
+
+    def batches(self) -> Generator[Batch, None, None]:
+        """Endlessly, each from the phase that `step` is in when it is asked for."""
+        while True:
+            loader = self.loader_at(self.step)
+            for batch in loader:
+                yield batch
+                if self.loader_at(self.step) is not loader:
+                    break
 
     def save(self, path: Path) -> None:
         tensors = dict(self.model.state_dict())
@@ -46,6 +66,8 @@ class TrainingState:
             "optimizer": plain_values,
             "optimizer_type": type(self.optimizer).__name__,
         }
+        if self.pretrain_loader is not None:
+            record["pretrain_loader"] = self.pretrain_loader.state_dict()
         save_weights(path, self.recipe, tensors, record | {"classes": self.classes})
 
     def load(self, path: Path) -> None:
@@ -63,10 +85,12 @@ class TrainingState:
             )
         self._load_optimizer(tensors | record["optimizer"])
         self.loader.load_state_dict(record["loader"])
+        if self.pretrain_loader is not None:
+            self.pretrain_loader.load_state_dict(record["pretrain_loader"])
         if record["scaler"]:
             self.scaler.load_state_dict(record["scaler"])
         for name in _PROGRESS:
-            setattr(self, name, record[name])
+            setattr(self, name, record.get(name, getattr(self, name)))
 
     def _load_optimizer(self, saved: dict[str, Any]) -> None:
         parameters = [p for group in self.optimizer.param_groups for p in group["params"]]

@@ -2,13 +2,12 @@
 
 import logging
 import math
-from collections.abc import Generator
 from contextlib import closing
 from typing import Any, NoReturn
 
 import torch
 
-from ..pipeline import Dataset, Loader
+from ..pipeline import Loader
 from ..pipeline.batch import Batch
 from ..pipeline.errors import ShardlineError
 from ..pipeline.format.index import SOURCE
@@ -29,7 +28,6 @@ class Trainer:
     def __init__(
         self,
         state: TrainingState,
-        data: Dataset,
         val_loader: Loader | None,
         run: RunFolder,
         ranks: Ranks,
@@ -38,7 +36,6 @@ class Trainer:
         self._state = state
         self._recipe = state.recipe
         self._settings = state.recipe.settings
-        self._data = data
         self._val_loader = val_loader
         self._run = run
         self._ranks = ranks
@@ -52,7 +49,7 @@ class Trainer:
         """Run to the last step, or until asked to stop. Either way a checkpoint is the end."""
         state, settings = self._state, self._settings
         is_over = state.step >= settings.steps
-        with closing(_endlessly(state.loader)) as batches:
+        with closing(state.batches()) as batches:
             while not is_over:
                 with self._meter.waiting_for_data():
                     batch = next(batches)
@@ -89,7 +86,8 @@ class Trainer:
             self._fail(f"The loss is {total}", state.step + 1, batch)
         state.optimizer.zero_grad()
         # Gradients are averaged over ranks, so this gives the mean over the global batch.
-        torch.autograd.backward(state.scaler.scale(loss_sum * (ranks.size / (count or 1))))
+        divisor = 1 if self._recipe._minimises_sum else count or 1
+        torch.autograd.backward(state.scaler.scale(loss_sum * (ranks.size / divisor)))
         state.scaler.unscale_(state.optimizer)
         limit = self._settings.clip_norm or math.inf
         dense = [p for p in state.model.parameters() if p.grad is not None and not p.grad.is_sparse]
@@ -101,6 +99,8 @@ class Trainer:
         state.step += 1
         state.loss_sum += total
         state.loss_count += count
+        if state.peak_loss is None or total / (count or 1) > state.peak_loss:
+            state.peak_step, state.peak_loss = state.step, total / (count or 1)
         self._meter.add_step(samples)
         return stops > 0
 
@@ -115,10 +115,13 @@ class Trainer:
         line = {
             "step": state.step,
             "loss": state.loss_sum / (state.loss_count or 1),
+            "peak_step": state.peak_step,
+            "peak_loss": state.peak_loss,
             "learning_rate": float(state.optimizer.param_groups[0]["lr"]),
             **self._meter.take(steps - state.step),
         }
         state.loss_sum = state.loss_count = 0
+        state.peak_loss = None
         _log.info("%s", training_line(line, steps))
         if self._ranks.is_first:
             self._run.append_metrics({"kind": "train"} | line)
@@ -156,7 +159,7 @@ class Trainer:
 
     def _fail(self, problem: str, step: int, batch: Batch) -> NoReturn:
         index = batch["index"][batch["index"] >= 0].tolist()
-        sources = self._data.take(index).column(SOURCE).to_pylist()
+        sources = self._state.loader_at(step - 1)._data.take(index).column(SOURCE).to_pylist()
         saved = self._run.checkpoint_steps()
         advice = "Try a lower learning_rate."
         if saved:
@@ -165,8 +168,3 @@ class Trainer:
                 "To go on from it with a lower learning_rate, start a new run with --init."
             )
         raise ShardlineError(f"{problem} at step {step}, on samples {', '.join(sources)}. {advice}")
-
-
-def _endlessly(loader: Loader) -> Generator[Batch, None, None]:
-    while True:
-        yield from loader

@@ -15,7 +15,7 @@ from torch import nn
 from ..pipeline.errors import ShardlineError, check_version
 from ..pipeline.files import write_atomically
 from .recipe import Recipe
-from .recipes import RECIPES, built_in_recipe, recipe_name
+from .recipes import FOREIGN_WEIGHTS, RECIPES, built_in_recipe, recipe_name
 from .settings import make_settings
 
 VERSION = 1
@@ -44,9 +44,12 @@ def save_weights(
 
 
 def read_weights(path: Path) -> tuple[Tensors, dict[str, Any] | None]:
-    """All tensors, and the record if Shardline wrote the file."""
+    """All tensors, and the record if the file is of a known recipe."""
     if not path.is_file():
         raise ShardlineError(f"{path} does not exist.")
+    if name := FOREIGN_WEIGHTS.get(path.suffix.lower()):
+        tensors, settings = built_in_recipe(name)._read_foreign(path)
+        return tensors, {"recipe": name, "settings": settings}
     try:
         with safetensors.safe_open(path, "pt") as file:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118

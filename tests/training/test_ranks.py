@@ -44,7 +44,13 @@ def test_two_ranks_train_like_one_with_the_doubled_batch(tmp_path):
         write(tmp_path / "d", samples)
     )  # Batches of 6, 6 and 1: one rank has only padding.
     settings = {"steps": 7, "clip_norm": 0, "threads": 1}
-    one = Request(data=data, val=data, run=tmp_path / "one", settings=settings | {"batch_size": 6})
+    one = Request(
+        precision="float32",
+        data=data,
+        val=data,
+        run=tmp_path / "one",
+        settings=settings | {"batch_size": 6},
+    )
     two = replace(one, run=tmp_path / "two", settings=settings | {"batch_size": 3})
     launch(WithoutBatchNorm, one)
     torch.multiprocessing.spawn(train_as_rank, (two,), nprocs=2)

@@ -100,10 +100,12 @@ class OcrRecipe(Recipe):
             "loss": self._ctc(output, labels, batch),
         }
 
-    def _predict(self, model: nn.Module, inputs: Sequence[Path]) -> Iterator[dict[str, Any]]:
+    def _predict(
+        self, model: nn.Module, inputs: Sequence[str], out: Path | None, options: Mapping[str, Any]
+    ) -> Iterator[dict[str, Any]]:
         device = next(model.parameters()).device
         fit, normalize = self.transforms(training=False)
-        files = _image_files(inputs)
+        files = _image_files([Path(each) for each in inputs])
         while paths := list(islice(files, _PREDICT_BATCH)):
             records: list[dict[str, Any]] = [{"input": str(path)} for path in paths]
             images = []

@@ -135,7 +135,3 @@ def main(storages, count, rounds, threads, as_json):
         print(json.dumps(results, indent=2))
     if any((row["problem"] or "").startswith("FAILED") for row in results):
         sys.exit(1)
-
-
-if __name__ == "__main__":
-    main(prog_name="tools/bench")

@@ -1,0 +1,17 @@
+"""`pack-shards`, which is also `shardline pack`."""
+
+import click
+
+from ..common import Commands
+from . import sequences
+from .own_data import images, webdataset
+from .words import synth_words, words
+
+
+@click.group(
+    "pack",
+    cls=Commands,
+    commands=[words, synth_words, *sequences.COMMANDS, images, webdataset],
+)
+def pack_shards() -> None:
+    """Pack data into a dataset of shards. Running a killed command again continues it."""

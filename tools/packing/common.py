@@ -1,0 +1,118 @@
+"""The options that packing commands share, and the step that ends each."""
+
+import errno
+import io
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ...pipeline.errors import ShardlineError
+from ...pipeline.format.fields import ENCODINGS
+from ...pipeline.units import parse_bytes, usable_cores
+from ..common import PATH, POSITIVE, Decorator, json_option, options, print_report
+from ..inspection import print_summary
+
+if TYPE_CHECKING:
+    from ...preprocess.job import Job
+
+
+def _shard_size(context: click.Context, option: click.Parameter, value: str) -> int:
+    try:
+        return parse_bytes(value)
+    except ShardlineError as error:
+        raise click.BadParameter(str(error)) from error
+
+
+def _max_rejects(context: click.Context, option: click.Parameter, value: str) -> int | float:
+    if re.fullmatch(r"[0-9]+", value):
+        return int(value)
+    if re.fullmatch(r"[0-9]*\.?[0-9]+%", value):
+        return float(value[:-1]) / 100
+    raise click.BadParameter("Give a count such as 10, or a share such as 5%.")
+
+
+def parse_size(
+    context: click.Context, option: click.Parameter, value: str | None
+) -> tuple[int, int] | None:
+    if value is None:
+        return None
+    if match := re.fullmatch(r"([1-9][0-9]{0,3})[x×X,]([1-9][0-9]{0,3})", value):
+        return int(match[1]), int(match[2])
+    raise click.BadParameter("Give a height and a width, such as 32x100.")
+
+
+def _text_encoding(
+    context: click.Context, option: click.Parameter, value: str | None
+) -> str | None:
+    try:
+        io.TextIOWrapper(io.BytesIO(), value or "utf-8")
+    except LookupError as error:
+        raise click.BadParameter(f"{value} is not a known text encoding.") from error
+    return value
+
+
+def encoding_option(default: str) -> Decorator:
+    return click.option(
+        "--encoding",
+        type=click.Choice(ENCODINGS),
+        default=default,
+        help="Of images: raw loads fastest; png is lossless and smaller; jpeg is smallest; "
+        "source keeps each file as it is.",
+    )
+
+
+def _workers(context: click.Context, option: click.Parameter, value: int | None) -> int:
+    return usable_cores() if value is None else value
+
+
+sources_argument = click.argument(
+    "sources", nargs=-1, required=True, type=PATH, metavar="SOURCE..."
+)
+text_encoding_option = click.option(
+    "--text-encoding", callback=_text_encoding, help="Of text files, if not UTF-8."
+)
+pack_options = options(
+    click.option("--out", type=PATH, required=True, help="The folder of the new dataset."),
+    click.option(
+        "--format", "container", type=click.Choice(["webdataset", "arrow"]), default="webdataset"
+    ),
+    click.option("--shard-size", default="256MB", callback=_shard_size),
+    click.option(
+        "--workers",
+        type=click.IntRange(min=0),
+        callback=_workers,
+        help="Processes. [default: all cores]",
+    ),
+    click.option(
+        "--max-rejects",
+        default="5%",
+        callback=_max_rejects,
+        help="Fail if more samples than this count or share are bad.",
+    ),
+    click.option("--limit", type=POSITIVE, help="Take only the first N inputs."),
+    click.option("--dry-run", is_flag=True, help="Report layout, count and size; write nothing."),
+    json_option,
+)
+
+
+def run_pack(job: "Job", out: Path, dry_run: bool, as_json: bool, **settings: Any) -> None:
+    from ...preprocess.packer import PackOptions, pack, plan_pack
+
+    if re.match(r"[a-z0-9]{2,}:[/\\]", str(out)):
+        raise click.UsageError("--out must be a local folder.")
+    chosen = PackOptions(**settings)
+    if dry_run:
+        print_report(plan_pack(job, out, chosen), as_json)
+        return
+    try:
+        manifest = pack(job, out, chosen)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise ShardlineError(
+            f"Cannot write to {out}: {error.strerror}. Make room and run the same command again: "
+            "finished shards are kept."
+        ) from error
+    print_summary(out, manifest, as_json)

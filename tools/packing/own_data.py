@@ -1,0 +1,73 @@
+"""`pack-shards images` and `pack-shards webdataset`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ...pipeline.format.manifest import IN_PLACE
+from ..common import POSITIVE
+from .common import encoding_option, pack_options, run_pack, sources_argument
+
+
+@click.command()
+@sources_argument
+@pack_options
+@encoding_option("source")
+@click.option("--max-size", type=POSITIVE, help="Shrink pictures whose longer side exceeds this.")
+def images(
+    sources: tuple[Path, ...],
+    encoding: str,
+    max_size: int | None,
+    limit: int | None,
+    **packing: Any,
+) -> None:
+    """Pack pictures from a folder per class, or from train, val and test folders of those."""
+    from ...preprocess.images import images_job
+
+    with images_job(sources, encoding, max_size, limit) as job:
+        run_pack(job, **packing)
+
+
+@click.command()
+@click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
+@pack_options
+@encoding_option("source")
+@click.option("--in-place", is_flag=True, help="Only index the tars, which must be uncompressed.")
+@click.option(
+    "--field",
+    "fields",
+    multiple=True,
+    metavar="EXTENSION",
+    help="Take only these members. May be repeated. [default: those that most samples have]",
+)
+@click.option("--keep-bytes", multiple=True, metavar="EXTENSION", help="Do not decode these.")
+def webdataset(
+    sources: tuple[str, ...],
+    encoding: str,
+    in_place: bool,
+    fields: tuple[str, ...],
+    keep_bytes: tuple[str, ...],
+    limit: int | None,
+    **packing: Any,
+) -> None:
+    """Pack existing WebDataset tars, or index them where they are.
+
+    A SOURCE is a tar file, a folder of them, or a pattern such as 'train-{0000..0146}.tar'.
+    """
+    from ...preprocess.tars.job import tars_job
+
+    if in_place and (encoding, packing["container"]) != ("source", "webdataset"):
+        raise click.UsageError("--in-place changes no tar, so leave out --encoding and --format.")
+    with tars_job(
+        sources,
+        encoding=encoding,
+        in_place=in_place,
+        fields=fields,
+        keep_bytes=keep_bytes,
+        limit=limit,
+        workers=packing["workers"],
+    ) as job:
+        if in_place:
+            packing |= {"container": IN_PLACE, "in_place": job.files_in_place}
+        run_pack(job, **packing)

@@ -1,0 +1,5 @@
+"""`pack-shards episodes` and `pack-shards corpus`."""
+
+import click
+
+COMMANDS: list[click.Command] = []
