@@ -41,7 +41,7 @@ class Codec(IntEnum):
 
 def open_image(content: bytes) -> Image.Image:
     """The picture that a viewer shows: upright, 8-bit RGB, transparency over white."""
-    return as_viewed(_load(content))
+    return as_viewed(load_image(content))
 
 
 def as_viewed(image: Image.Image) -> Image.Image:
@@ -62,12 +62,12 @@ def as_viewed(image: Image.Image) -> Image.Image:
 
 def stored_size(content: bytes) -> tuple[int, int]:
     """Width and height from the header alone, before any rotation."""
-    return _load(content, decode=False).size
+    return load_image(content, decode=False).size
 
 
 def inspect_image(content: bytes) -> tuple[tuple[int, int, int], str, Codec]:
     """Decode a file in full, and give its shape as viewed, its extension and its codec."""
-    image = _load(content)
+    image = load_image(content)
     width, height = as_viewed(image).size
     extension = _FORMATS.get(image.format or "", "jpg")  # Phones' JPEGs open as "MPO".
     codec = Codec.VIEWER
@@ -109,7 +109,7 @@ def fit_image(image: Image.Image, size: tuple[int, int]) -> Pixels:
     return scaled.take(np.arange(size[1]), axis=1, mode="clip")
 
 
-def _load(content: bytes, decode: bool = True) -> Image.Image:
+def load_image(content: bytes, decode: bool = True) -> Image.Image:
     if not content:
         raise ShardlineError("the image file is empty")
     try:

@@ -17,7 +17,9 @@ def can_run(stage: Stage) -> bool:
     """Nearest neighbour is for labels, which must not differ between backends by even a pixel."""
     if isinstance(stage, Cut):
         return stage.fill is None or stage.fill in range(256)
-    return not isinstance(stage, Resample) or stage.interpolation in _FILTERS
+    if isinstance(stage, Resample):
+        return stage.interpolation in _FILTERS
+    return isinstance(stage, Mirror)
 
 
 def stage_inputs(number: int, stages: Sequence[Stage]) -> dict[str, NDArray[Any]]:

@@ -11,7 +11,7 @@ from ..errors import ShardlineError
 from ..format.fields import Field
 from ..kernels import Integers
 from ..store import Lease
-from ..transforms import ColorJitter, Fit, Normalize, Rescale
+from ..transforms import ColorJitter, CostVolume, Fit, MirrorSwap, Normalize, Rescale
 from ..transforms.base import StockTransform
 from ..transforms.geometric import Geometric
 from ..transforms.stages import Stage
@@ -47,6 +47,7 @@ class Fusion:
             if not isinstance(transform, StockTransform) or type(transform) not in _STOCK_TYPES:
                 self.remaining += transforms[count:]
                 break
+            transform = transform._among(fields)
             if not transform._names or not set(transform._names) <= fields.keys():
                 raise ShardlineError(
                     f"{transform} names no field. The fields are {', '.join(fields)}."
@@ -113,7 +114,7 @@ def _check_order(transforms: Sequence[Transform]) -> None:
     """Normalize moves the channels to the front, where a crop would take them for rows."""
     normalized: set[str] = set()
     for transform in transforms:
-        if isinstance(transform, Geometric | ColorJitter | Normalize):
+        if isinstance(transform, Geometric | ColorJitter | Normalize | CostVolume | MirrorSwap):
             if normalized.intersection(transform._names):
                 raise ShardlineError(
                     f"{transform} takes H×W×C images, so it cannot follow Normalize."

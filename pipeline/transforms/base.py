@@ -2,9 +2,9 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -31,6 +31,10 @@ class StockTransform(ABC):
     @property
     def _names(self) -> list[str]:
         return [self.field] if isinstance(self.field, str) else list(self.field)
+
+    def _among(self, available: Collection[str]) -> Self:
+        """This transform for a batch with these fields. It differs if some are optional."""
+        return self
 
     def _require(self, condition: object, what: str) -> None:
         if not condition:

@@ -47,6 +47,30 @@ def pick_pixels(
 
 
 @kernel
+def pick_disparities(
+    sources: Integers,
+    source_sizes: Integers,
+    boxes: Integers,
+    targets: Integers,
+    target_sizes: Integers,
+) -> None:
+    """Copy the nearest float32 of each box, times the factor by which the box is widened."""
+    for i in range(len(sources)):
+        (height, width), (top, left, box_height, box_width) = source_sizes[i], boxes[i]
+        rows = _nearest(top, box_height, target_sizes[i, 0], height, False, False)
+        columns = _nearest(left, box_width, target_sizes[i, 1], width, False, False)
+        source = numba.carray(pointer(sources[i]), (height, 4 * width)).view(np.float32)
+        target = numba.carray(pointer(targets[i]), (len(rows), 4 * len(columns))).view(np.float32)
+        factor, inside = np.float32(len(columns) / box_width), columns[columns >= 0]
+        for y in range(len(rows)):
+            source_row, row = source[rows[y]], target[y]
+            known = len(inside) if rows[y] >= 0 else 0  # Boxes only overhang the far sides.
+            for x in range(known):
+                row[x] = source_row[np.uint64(inside[x])] * factor
+            row[known:] = np.nan
+
+
+@kernel
 def _nearest(
     start: int, length: int, count: int, limit: int, flip: bool, repeat_border: bool
 ) -> Integers:

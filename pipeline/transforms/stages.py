@@ -1,4 +1,4 @@
-"""The three steps that every geometric transform is made of.
+"""The steps that every geometric transform is made of.
 
 A stage holds one batch's parameters. Its `apply` is the native implementation, and the DALI backend
 feeds the same parameters to DALI's operators.
@@ -14,7 +14,7 @@ from PIL import Image
 from ..errors import ShardlineError
 from ..kernels import Integers
 from ..reading import Allocate
-from .geometry_kernels import pick_pixels, resample_pixels
+from .geometry_kernels import pick_disparities, pick_pixels, resample_pixels
 from .image_batch import ImageBatch
 
 
@@ -72,7 +72,22 @@ class Resample:
                 targets[..., channel] = plane.resize(target.shape[1::-1], method)
 
 
-Stage = Cut | Mirror | Resample
+@dataclass(frozen=True)
+class ResampleDisparity:
+    """Nearest neighbour, with the values scaled as the width is. Outside the map is NaN."""
+
+    sizes: Integers
+    boxes: Integers
+
+    def apply(self, images: ImageBatch, allocate: Allocate) -> ImageBatch:
+        if images.dtype != np.float32 or images.pixel_shape:
+            raise ShardlineError("A disparity must be float32 H×W, with NaN where it is unknown.")
+        out = images.empty_like(self.sizes, allocate)
+        pick_disparities(images.addresses, images.sizes, self.boxes, out.addresses, out.sizes)
+        return out
+
+
+Stage = Cut | Mirror | Resample | ResampleDisparity
 
 
 def whole(sizes: Integers) -> Integers:

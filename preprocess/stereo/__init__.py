@@ -1,0 +1,1 @@
+"""Stereo pairs: readers for each layout, and the generator."""

@@ -1,0 +1,91 @@
+"""The list files of fdscs: bare names for its left, right and disp folders, or path patterns."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from ...pipeline.disparity import KITTI_SCALE
+from ...pipeline.errors import ShardlineError
+from ...pipeline.folders import list_folder
+from ...pipeline.stereo_folders import Pair, find_pairs
+from ..splits import split_in
+from ..text_files import read_lines
+from .entries import Entry, ReadOptions
+
+_LAYOUT = "fdscs"
+_SPLITS = ("train", "val", "test")
+_SLOTS = [
+    ("frames_finalpass", "left", "webp.jpg"),
+    ("frames_finalpass", "right", "webp.jpg"),
+    ("disparity", "left", "png"),
+    ("disparity", "right", "png"),
+]
+
+_log = logging.getLogger(__name__)
+
+
+def list_entries(path: Path, options: ReadOptions) -> list[Entry] | None:
+    """The pairs that a list names, or None if it is not such a list."""
+    lines = _lines(path, options)
+    if lines and all(line.count("%s") == 3 for line in lines):
+        split = split_in(path.name.removeprefix("f"))
+        return [Entry(_filled(path, line), split, KITTI_SCALE) for line in lines]
+    if not _are_names(lines):
+        return None
+    folders = [path.parent, *list_folder(path.parent)[1]]
+    holders = [each for each in folders if (each / "left").is_dir() and (each / "right").is_dir()]
+    if len(holders) != 1:
+        raise ShardlineError(
+            f"{path} lists bare names, so one folder with left and right in it must lie beside it. "
+            f"There are {len(holders)}."
+        )
+    return list(_named(holders[0], list(find_pairs(holders[0])), [path], options))
+
+
+def with_listed_splits(pairs: Sequence[Pair], options: ReadOptions) -> Iterator[Entry]:
+    """The pairs of one left and right folder. Lists beside or above those choose among them."""
+    folder = pairs[0].left.parents[1]
+    for place in (folder, folder.parent):
+        lists = [path for name in _SPLITS if (path := place / f"{name}.txt").is_file()]
+        names = [name for path in lists for name in _lines(path, options)]
+        known = {pair.left.stem for pair in pairs}
+        # A neighbour's lists are none of this folder's business.
+        is_shared = place != folder and len(list(place.glob("*/left"))) > 1
+        if not is_shared and _are_names(names) and known & {_stem(name) for name in names}:
+            if unlisted := len(known - {_stem(name) for name in names}):
+                _log.warning("Leaving out %d pairs that no list in %s names.", unlisted, place)
+            return _named(folder, pairs, lists, options)
+    return map(Entry, pairs)
+
+
+def _named(
+    folder: Path, pairs: Sequence[Pair], lists: Sequence[Path], options: ReadOptions
+) -> Iterator[Entry]:
+    known = {pair.left.stem: pair for pair in pairs}
+    for path in lists:
+        for name in _lines(path, options):
+            missing = Pair(_LAYOUT, folder / "left" / name, folder / "right" / name)
+            pair = known.get(name) or known.get(_stem(name), missing)
+            yield Entry(pair._replace(layout=_LAYOUT), split_in(path.name))
+
+
+def _filled(path: Path, pattern: str) -> Pair:
+    left, right, *maps = (path.parent / (pattern.replace("%s", "{}").format(*s)) for s in _SLOTS)
+    return Pair(
+        f"{_LAYOUT} pretraining list", left, right, *(m if m.exists() else None for m in maps)
+    )
+
+
+def _lines(path: Path, options: ReadOptions) -> list[str]:
+    lines = (line.strip() for line in read_lines(path, options.text_encoding))
+    return [line for line in lines if line and not line.startswith("#")]
+
+
+def _are_names(lines: Sequence[str]) -> bool:
+    return bool(lines) and not any(
+        set(line) & set("/\\,;|\t") or (line.count(".") > 1 and " " in line) for line in lines
+    )
+
+
+def _stem(name: str) -> str:
+    return Path(name).stem

@@ -1,0 +1,150 @@
+"""The packing job for a user's stereo pairs."""
+
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from ...pipeline.disparity import needs_scale, read_disparity
+from ...pipeline.errors import ShardlineError
+from ...pipeline.files import hash_file
+from ...pipeline.folders import storable
+from ...pipeline.format.fields import Field
+from ...pipeline.stereo_folders import read_views
+from ..job import Reject, Sample
+from ..listing import (
+    SourceFiles,
+    absolute_sources,
+    listing_folder,
+    read_listing,
+    with_progress,
+    write_listing,
+)
+from .detect import detect_entries
+from .entries import Entry, ReadOptions
+
+_MAPS = ("disparity", "right_disparity")
+_FILES = ("left", "right", *_MAPS)
+_LISTING = pa.schema(
+    [(name, pa.string()) for name in ("source", "split", "problem")]
+    + [(name, pa.binary()) for name in _FILES]
+    + [("sizes", pa.list_(pa.int64())), ("scale", pa.float64())]
+)
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class StereoJob:
+    listing: Path
+    count: int
+    changed_at: float
+    input: dict[str, Any]
+    maps: tuple[str, ...]
+    encoding: str
+
+    kind = "stereo"
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        view, disparity = Field("image", encoding=self.encoding), Field("array", dtype="float32")
+        return {"left": view, "right": view} | dict.fromkeys(self.maps, disparity)
+
+    @property
+    def columns(self) -> dict[str, Field]:
+        return {"split": Field("text"), "has_truth": Field("number", dtype="bool")}
+
+    def __len__(self) -> int:
+        return self.count
+
+    def describe(self) -> dict[str, Any]:
+        return {"by": "pack-shards stereo"} | self.input | {"encoding": self.encoding}
+
+    def with_encoding(self, encoding: str) -> Self:
+        return replace(self, encoding=encoding)
+
+    def load(self, positions: range) -> Iterator[Sample | Reject]:
+        for row in read_listing(self.listing, positions):
+            try:
+                yield Reject(row["source"], row["problem"]) if row["problem"] else self._sample(row)
+            except ShardlineError as error:
+                yield Reject(row["source"], str(error))
+
+    def _sample(self, row: dict[str, Any]) -> Sample:
+        paths = {name: Path(os.fsdecode(row[name])) for name in _FILES if row[name]}
+        left, right = read_views(paths["left"], paths["right"])
+        values: dict[str, Any] = {"left": left, "right": right}
+        if self.encoding == "source":
+            values = {name: paths[name].read_bytes() for name in values}
+        height, width = left.shape[:2]
+        for name in self.maps:
+            values[name] = np.full((height, width), np.nan, np.float32)
+            if name in paths:
+                values[name] = read_disparity(paths[name], row["scale"])
+            if (shape := values[name].shape) != (height, width):
+                raise ShardlineError(
+                    f"the disparity and the views differ in size: {storable(paths[name].name)} is "
+                    f"{shape[0]}×{shape[1]}, and they are {height}×{width}"
+                )
+        has_truth = not np.isnan(values["disparity"]).all()
+        return Sample(row["source"], values, {"split": row["split"], "has_truth": has_truth})
+
+
+@contextmanager
+def stereo_job(
+    sources: Sequence[Path], encoding: str, options: ReadOptions, limit: int | None = None
+) -> Iterator[StereoJob]:
+    sources = absolute_sources(sources)
+    entries = _distinct([detect_entries(source, options) for source in sources])[:limit]
+    pairs, files = [entry.pair for entry in entries], SourceFiles(sources)
+    if without := sum(not entry.pair.disparity and not entry.problem for entry in entries):
+        _log.warning("%s of %s pairs have no ground truth.", f"{without:,}", f"{len(pairs):,}")
+    with listing_folder() as folder:
+        listing = folder / "listing.arrow"
+        rows = (_row(entry, files, options) for entry in entries)
+        count = write_listing(listing, _LISTING, with_progress(rows, " pairs"))
+        described = {
+            "layout": ", ".join(dict.fromkeys(pair.layout for pair in pairs)),
+            "sources": [str(source) for source in sources],
+            "options": {key: value for key, value in asdict(options).items() if value},
+            "listing_hash": hash_file(listing),
+        }
+        maps = _MAPS if any(pair.right_disparity for pair in pairs) else _MAPS[:1]
+        yield StereoJob(listing, count, files.changed_at, described, maps, encoding)
+
+
+def _distinct(by_source: list[list[Entry]]) -> list[Entry]:
+    """Sources may overlap. A list that repeats a pair does so on purpose, to give it weight."""
+    entries: list[Entry] = []
+    for found in by_source:
+        seen = {entry.pair[1:3] for entry in entries}
+        entries += [entry for entry in found if entry.pair[1:3] not in seen]
+    return entries
+
+
+def _row(entry: Entry, files: SourceFiles, options: ReadOptions) -> dict[str, Any]:
+    scale = entry.scale or options.disparity_scale
+    for path in (entry.pair.disparity, entry.pair.right_disparity):
+        if path and scale is None and needs_scale(path):
+            raise ShardlineError(
+                f"{path} is an 8-bit disparity file, which does not hold its scale. Pass "
+                "--disparity-scale N, where a stored N means one pixel. Middlebury's are 8 for "
+                "2001, 4 for 2003 at quarter size, and later 1, 2 or 3 for full, half or third "
+                "size."
+            )
+    paths = {name: path for name, path in zip(_FILES, entry.pair[1:], strict=True) if path}
+    rows = {name: files.row(path, entry.line) for name, path in paths.items()}
+    split = options.split or entry.split or rows["left"]["split"]
+    return {name: row["path"] for name, row in rows.items()} | {
+        "source": rows["left"]["source"],
+        "split": split and storable(split),
+        "problem": entry.problem,
+        "sizes": [row["size"] for row in rows.values()],
+        "scale": scale,
+    }

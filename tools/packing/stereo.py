@@ -1,0 +1,94 @@
+"""`pack-shards stereo` and `pack-shards synth-stereo`."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..common import POSITIVE
+from .common import (
+    encoding_option,
+    pack_options,
+    parse_size,
+    run_pack,
+    sources_argument,
+    text_encoding_option,
+)
+
+
+def _positive(context: click.Context, option: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not 0 < value < math.inf:
+        raise click.BadParameter("Give a number above 0.")
+    return value
+
+
+@click.command()
+@sources_argument
+@pack_options
+@encoding_option("raw")
+@click.option(
+    "--disparity-scale",
+    type=float,
+    callback=_positive,
+    help="The stored number that means one pixel. 8-bit files need it. [default for 16 bits: 256]",
+)
+@click.option(
+    "--truth",
+    type=click.Choice(["occ", "noc"]),
+    help="KITTI's disparity with or without occluded pixels. [default: occ, if it is there]",
+)
+@click.option(
+    "--split",
+    type=click.Choice(["train", "val", "test"]),
+    help="Put every pair in this split, whatever the source's names say.",
+)
+@text_encoding_option
+def stereo(
+    sources: tuple[Path, ...],
+    encoding: str,
+    disparity_scale: float | None,
+    truth: str | None,
+    split: str | None,
+    text_encoding: str | None,
+    limit: int | None,
+    **packing: Any,
+) -> None:
+    """Pack rectified stereo pairs, with their disparity where they have it.
+
+    A SOURCE is a folder or a file: KITTI 2012 or 2015, folders called left, right and disp, an
+    fdscs list, Scene Flow, Middlebury, or a CSV file with the columns left, right and disparity.
+    """
+    from ...preprocess.stereo.entries import ReadOptions
+    from ...preprocess.stereo.job import stereo_job
+
+    reading = ReadOptions(
+        disparity_scale=disparity_scale, truth=truth, split=split, text_encoding=text_encoding
+    )
+    with stereo_job(sources, encoding, reading, limit) as job:
+        run_pack(job, **packing)
+
+
+@click.command("synth-stereo")
+@click.option("--count", type=POSITIVE, required=True, help="How many pairs to make.")
+@click.option("--seed", type=int, default=0)
+@pack_options
+@encoding_option("raw")
+@click.option("--size", default="256x512", callback=parse_size, help="Height x width.")
+@click.option(
+    "--max-disparity", type=float, callback=_positive, help="In pixels. [default: width / 4]"
+)
+def synth_stereo(
+    count: int,
+    seed: int,
+    encoding: str,
+    size: tuple[int, int],
+    max_disparity: float | None,
+    limit: int | None,
+    **packing: Any,
+) -> None:
+    """Generate pairs of layered scenes, with the exact disparity and occlusion of both views."""
+    from ...preprocess.stereo.synth_job import SynthStereoJob
+
+    count, max_disparity = min(count, limit or count), max_disparity or size[1] / 4
+    run_pack(SynthStereoJob(count, seed, size, max_disparity, encoding), **packing)
