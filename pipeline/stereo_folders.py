@@ -18,6 +18,7 @@ _KITTI = [
     ("KITTI 2012", "colored_0", "colored_1", "disp_{}"),
     ("KITTI 2012", "image_0", "image_1", "disp_{}"),
 ]
+VIEW_FOLDERS = {"left", *(names[1] for names in _KITTI)}
 _KITTI_NEXT_FRAME = re.compile(r"\d{6}_11")  # For optical flow. It has no stereo truth.
 _SCENE_FLOW_PASS = re.compile(r"(frames|rgb)_(clean|final)pass(_webp)?", re.IGNORECASE)
 _DISPARITY_FOLDERS = ("disp", "disparity", "disparities")
@@ -108,7 +109,7 @@ def _left_right_pairs(folder: Path, named: dict[str, Path]) -> Iterator[Pair]:
 
 
 def matched_pairs(
-    layout: str, left: Path, right: Path, maps: Path | None, right_maps: Path | None = None
+    layout: str, left: Path, right: Path, maps: Path | None = None, right_maps: Path | None = None
 ) -> Iterator[Pair]:
     """Files belong together if their paths below these folders are alike but for the extension."""
     lefts, rights = (_below(folder, IMAGE_SUFFIXES) for folder in (left, right))

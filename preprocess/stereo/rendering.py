@@ -26,6 +26,8 @@ LAYER = np.dtype(
         ("tint", float, 3),  # Of the noise.
         ("colours", float, (2, 3)),
         ("pattern", float, 2),  # Its cells per texture cell, and the second colour's share.
+        ("gloss", float),  # How strongly it mirrors the backdrop, which then lies further away.
+        ("mirrored_disparity", float),
         ("is_regular", bool),  # Stripes, which match in many places, instead of patches.
     ]
 )
@@ -41,6 +43,7 @@ def render_view(
     colours = np.empty((height, width, 3), np.float32)
     disparities = np.empty((height, width), np.float32)
     occlusion = np.empty((height, width), np.bool_)
+    mirrored = np.empty(3, np.float32)
     for y in range(height):
         in_row = layers[np.array([_reaches_row(layer, y) for layer in layers])]
         for x in range(width):
@@ -49,7 +52,15 @@ def render_view(
             is_inside = 0 <= other_x <= width - 1
             occlusion[y, x] = not is_inside or _front(in_row, other_x, y, not is_right)[0] != front
             disparities[y, x] = disparity
-            _paint(in_row[front], other_x if is_right else float(x), y, colours[y, x])
+            layer, left_x = in_row[front], other_x if is_right else float(x)
+            _paint(layer, left_x, y, colours[y, x])
+            if layer.gloss:
+                _paint(layers[0], x + is_right * layer.mirrored_disparity + layer.salt, y, mirrored)
+                share = layer.gloss * min(
+                    max(4 * _noise(left_x / 80, y / 50, layer.salt - 3) + 1, 0), 1
+                )
+                for channel in range(3):
+                    colours[y, x, channel] += share * (mirrored[channel] - colours[y, x, channel])
     return colours, disparities, occlusion
 
 

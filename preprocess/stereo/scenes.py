@@ -7,20 +7,23 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from ...pipeline.images import Pixels
 from .rendering import LAYER, OCTAVES, Layers, render_view
 
 
 def generate_pair(
-    rng: Generator, size: tuple[int, int], max_disparity: float
+    rng: Generator, size: tuple[int, int], max_disparity: float, clean: bool = False
 ) -> dict[str, NDArray[Any]]:
     layers = _layers(rng, *size, max_disparity)
+    if clean:
+        layers["gloss"] = 0
     left, disparity, occlusion = render_view(layers, *size, False)
     right, right_disparity, right_occlusion = render_view(layers, *size, True)
-    exposure, noise = rng.uniform(0.7, 1.4), _log_uniform(rng, 0.3, 3)
+    if not clean:
+        exposure, noise = rng.uniform(0.7, 1.4), _log_uniform(rng, 0.7, 4) / 255
+        left, right = (_photographed(view, exposure, noise, rng) for view in (left, right))
     return {
-        "left": _photographed(left, exposure, noise, rng),
-        "right": _photographed(right, exposure, noise, rng),
+        "left": (255 * left).round().clip(0, 255).astype(np.uint8),
+        "right": (255 * right).round().clip(0, 255).astype(np.uint8),
         "disparity": disparity,
         "right_disparity": right_disparity,
         "occlusion": occlusion,
@@ -59,7 +62,10 @@ def _place(layer: Any, rng: Generator, height: int, width: int, far: float, top:
     layer["roundness"] = rng.random()
     layer["raggedness"] = rng.uniform(0.1, 0.8) if rng.random() < 0.3 else 0
     disparity = far + (top - far) * rng.random() ** 1.5
-    slant = rng.normal(0, 0.07, 2).clip(-0.3, 0.3) * rng.random(2).round()
+    if rng.random() < 0.3:  # Glass or lacquer, where the best match is the wrong one.
+        layer["gloss"] = rng.uniform(0.3, 1)
+        layer["mirrored_disparity"] = disparity * rng.uniform(0, 0.9)
+    slant = rng.normal(0, 0.12, 2).clip(-0.3, 0.3) * rng.random(2).round()
     swing = np.abs(slant @ np.linalg.inv(layer["axes"])).sum() * (1 + layer["raggedness"])
     if swing > top - disparity:  # No part may come nearer than the limit.
         slant *= (top - disparity) / swing
@@ -82,13 +88,10 @@ def _texture(layer: Any, rng: Generator) -> None:
 
 def _photographed(
     colours: NDArray[np.float32], exposure: float, noise: float, rng: Generator
-) -> Pixels:
-    gains = 255 * exposure * rng.normal(1, 0.03) * rng.normal(1, 0.01, 3)
+) -> NDArray[np.float32]:
+    gains = exposure * rng.normal(1, 0.03) * rng.normal(1, 0.01, 3)
     grain = rng.standard_normal(colours.shape, np.float32) * np.float32(noise)
-    pixels: Pixels = (
-        (colours * gains.astype(np.float32) + grain).round().clip(0, 255).astype(np.uint8)
-    )
-    return pixels
+    return colours * gains.astype(np.float32) + grain
 
 
 def _rotation(angle: float) -> NDArray[np.float64]:

@@ -15,12 +15,13 @@ from .scenes import generate_pair
 
 @dataclass(frozen=True)
 class SynthStereoJob:
-    """Pair i depends only on the seed, i, the size and the largest disparity."""
+    """Pair i depends only on the seed, i and the settings."""
 
     count: int
     seed: int
     size: tuple[int, int]
     max_disparity: float
+    clean: bool
     encoding: str
 
     kind = "stereo"
@@ -60,7 +61,7 @@ class SynthStereoJob:
     def _sample(self, position: int) -> Sample:
         source = f"seed-{self.seed}/{position}"
         rng = np.random.default_rng(int(hash_key(source)))
-        values: dict[str, Any] = generate_pair(rng, self.size, self.max_disparity)
+        values: dict[str, Any] = generate_pair(rng, self.size, self.max_disparity, self.clean)
         if self.encoding == "source":
             values |= {name: encode_png(values[name]) for name in ("left", "right")}
         return Sample(source, values, {"has_truth": True})

@@ -78,12 +78,14 @@ def stereo(
 @click.option(
     "--max-disparity", type=float, callback=_positive, help="In pixels. [default: width / 4]"
 )
+@click.option("--clean", is_flag=True, help="No reflections or noise, and two equal cameras.")
 def synth_stereo(
     count: int,
     seed: int,
     encoding: str,
     size: tuple[int, int],
     max_disparity: float | None,
+    clean: bool,
     limit: int | None,
     **packing: Any,
 ) -> None:
@@ -91,4 +93,4 @@ def synth_stereo(
     from ...preprocess.stereo.synth_job import SynthStereoJob
 
     count, max_disparity = min(count, limit or count), max_disparity or size[1] / 4
-    run_pack(SynthStereoJob(count, seed, size, max_disparity, encoding), **packing)
+    run_pack(SynthStereoJob(count, seed, size, max_disparity, clean, encoding), **packing)
