@@ -12,38 +12,35 @@ from typing import Any, Self, SupportsIndex
 import numpy as np
 import pyarrow as pa
 import xxhash
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from .errors import ShardlineError
 from .format.fields import Field
-from .format.index import SOURCE, scalar_type
+from .format.index import SOURCE, scalar_type, shape_column
 from .format.manifest import Manifest
 from .kernels import Integers
 from .order import hash_key, hash_names
 from .query import matching_rows
-from .reading import read_field
+from .reading import read_sample
 from .store import Lease, Store
 
 
 class Dataset:
-    """The samples in a packed folder. `where`, `split`, `holdout` and `take` give views of them."""
+    """The samples in a packed folder, or a view of them, as `where` and `windows` give."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if "://" in str(path):
             raise ShardlineError(f"{path} is a URL. Copy the dataset to a local folder first.")
         self._store = Store(Path(path).absolute(), Manifest.read(Path(path)))
-        self._selection: Integers | None = None  # A view's samples, by their stored positions.
+        self._selection: Integers | range | None = None  # A view's samples, among the whole.
+        self._views: tuple[dict[str, Any], ...] = ()  # How it came about, as JSON values.
 
     def __len__(self) -> int:
-        return int(self._store.starts[-1]) if self._selection is None else len(self._selection)
+        return self._whole_size if self._selection is None else len(self._selection)
 
     def __getitem__(self, position: SupportsIndex) -> dict[str, Any]:
         lease = self._lease(self._checked(np.array([operator.index(position)])))
-        sample = {name: read_field(lease, name)[0] for name in lease.fields}
-        return {
-            name: value.item() if isinstance(value, np.generic) else value
-            for name, value in sample.items()
-        }
+        return read_sample(lease, lease.fields)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return (self[position] for position in range(len(self)))
@@ -58,11 +55,11 @@ class Dataset:
     @cached_property
     def fingerprint(self) -> str:
         """Equal for the same samples in the same order, wherever the folder is."""
-        stored = self._store.manifest.fingerprint
         if self._selection is None:
-            return stored
-        digest = xxhash.xxh3_128(stored.encode())
-        digest.update(self._selection.data)
+            return self._whole_fingerprint
+        digest = xxhash.xxh3_128(self._whole_fingerprint.encode())
+        for start in range(0, len(self), 1 << 20):
+            digest.update(self._stored(np.arange(start, min(len(self), start + (1 << 20)))).data)
         return digest.hexdigest()
 
     def column(self, name: str) -> pa.ChunkedArray:
@@ -73,16 +70,11 @@ class Dataset:
                 f"{self._folder} has no column {name!r}. It has {', '.join(schema.names)}."
             )
         chunks = [batch[name] for batch in self._index_batches([name])]
-        column = pa.chunked_array(chunks, schema.field(name).type)
-        if self._selection is None or (np.diff(self._selection) >= 0).all():
-            return column
-        return column.take(np.argsort(self._stored_order()))
+        return self._in_view_order(pa.chunked_array(chunks, schema.field(name).type))
 
     def where(self, condition: str) -> Self:
         """The samples for which an SQL condition on the index holds, as `length(text) <= 13`."""
-        schema = self._schema()
-        rows = matching_rows(condition, schema, self._index_batches(schema.names))
-        return self.take(rows if self._selection is None else np.sort(self._stored_order()[rows]))
+        return self._view(self._matching(condition), name="where", condition=condition)
 
     def split(self, name: str) -> Self:
         """The samples that the source put in the split "train", "val" or "test"."""
@@ -91,7 +83,8 @@ class Dataset:
         if name not in (found := self._splits()):
             others = f"It has: {', '.join(found)}." if found else "It has no splits."
             raise ShardlineError(f"{self._folder} has no split {name!r}. {others}")
-        return self.take(pc.indices_nonzero(pc.equal(self.column("split"), name)))
+        rows = np.asarray(pc.indices_nonzero(pc.equal(self.column("split"), name)), np.int64)
+        return self._view(rows, name="split", split=name)
 
     def holdout(self, fraction: float, seed: int = 0) -> tuple[Self, Self]:
         """The rest, and about `fraction` of the samples.
@@ -107,23 +100,119 @@ class Dataset:
             shares = hash_names(np.frombuffer(text, np.uint8), offsets, hash_key("holdout", seed))
             held.append(shares < fraction)
         is_held = np.concatenate(held)
-        return self.take(np.flatnonzero(~is_held)), self.take(np.flatnonzero(is_held))
+        rest, held_out = (
+            self._view(
+                np.flatnonzero(rows), name="holdout", fraction=fraction, seed=seed, side=side
+            )
+            for side, rows in [("rest", ~is_held), ("held", is_held)]
+        )
+        return rest, held_out
 
     def take(self, positions: ArrayLike) -> Self:
         """The samples at `positions`, in that order."""
+        if isinstance(positions, range) and positions.step == 1 and positions:
+            self._checked(np.array([positions[0], positions[-1]]))
+            if positions[0] >= 0:  # Stays a range, which takes no memory.
+                return self._view(positions, name="take", samples=len(positions))
         chosen = np.asarray(positions)
         if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "iu"):
             raise ShardlineError("take() needs a one-dimensional list of whole numbers.")
-        stored = self._stored(self._checked(chosen.astype(np.int64)))
-        view = copy.copy(self)
-        view.__dict__.pop("fingerprint", None)
-        is_everything = len(stored) == self._store.starts[-1] and (np.diff(stored) == 1).all()
-        view._selection = None if is_everything else stored
-        return view
+        return self._view(self._checked(chosen.astype(np.int64)), name="take", samples=len(chosen))
+
+    def windows(
+        self,
+        length: int,
+        stride: int | None = None,
+        *,
+        last: str = "align",
+        fields: Sequence[str] | None = None,
+        previous: Sequence[str] = (),
+    ) -> "Dataset":
+        """Runs of `length` steps, each inside one sample, starting `stride` steps apart.
+
+        A window has `mask` (which steps are real; the others are zero), `_start` (its first step)
+        and `_repeated` (how many of its leading steps the window before also has).
+
+        Args:
+            stride: By default, `length`.
+            last: "align" ends a sample's last window at its last step. "pad" keeps the stride.
+            fields: The arrays whose first axis is time, if that is not plain from the fields.
+            previous: Fields to give also as `_previous_NAME`, one step earlier.
+        """
+        from .windows import cut_windows
+
+        return cut_windows(
+            self, length, length if stride is None else stride, last, fields, previous
+        )
 
     @property
     def _folder(self) -> Path:
         return self._store.folder
+
+    @property
+    def _whole_size(self) -> int:
+        return int(self._store.starts[-1])
+
+    @property
+    def _whole_fingerprint(self) -> str:
+        return self._store.manifest.fingerprint
+
+    def _view(self, positions: Integers | range, **description: Any) -> Self:
+        view = copy.copy(self)
+        view.__dict__.pop("fingerprint", None)
+        view._views = (*self._views, description)
+        if isinstance(positions, range):
+            whole = range(len(self)) if self._selection is None else self._selection
+            stored = whole[positions.start : positions.stop]
+        else:
+            stored = self._stored(positions)
+        is_everything = len(stored) == self._whole_size and (
+            isinstance(stored, range) or (np.diff(stored) == 1).all()
+        )
+        view._selection = None if is_everything else stored
+        return view
+
+    def _saved(self) -> tuple[dict[str, Any], dict[str, Integers]]:
+        """What `_restored` needs to make this view again, without running any condition."""
+        description: dict[str, Any] = {"views": list(self._views)}
+        if isinstance(self._selection, range):
+            return description | {"range": [self._selection.start, self._selection.stop]}, {}
+        return description, {} if self._selection is None else {"selection": self._selection}
+
+    @staticmethod
+    def _restored(
+        path: str | os.PathLike[str], description: Mapping[str, Any], arrays: Mapping[str, Integers]
+    ) -> "Dataset":
+        if "windowing" in description:
+            inner = {n.split(".")[1]: x for n, x in arrays.items() if n.startswith("sequences.")}
+            sequences = Dataset._restored(path, description["sequences"], inner)
+            data = sequences.windows(**description["windowing"])
+        else:
+            data = Dataset(path)
+        if "range" in description:
+            data = data.take(range(*description["range"]))
+        elif "selection" in arrays:
+            data = data.take(arrays["selection"])
+        data._views = tuple(description["views"])
+        return data
+
+    def _matching(self, condition: str) -> Integers:
+        schema = self._schema()
+        rows = matching_rows(condition, schema, self._index_batches(schema.names))
+        return rows if self._selection is None else np.sort(self._stored_order()[rows])
+
+    def _lengths(self, name: str) -> Integers:
+        """The first axis of an array in each sample."""
+        import pyarrow.compute as pc
+
+        column = shape_column(name)
+        chunks = [pc.list_element(batch[column], 0) for batch in self._index_batches([column])]
+        return np.asarray(self._in_view_order(pa.chunked_array(chunks, pa.int64())), np.int64)
+
+    def _in_view_order(self, column: pa.ChunkedArray) -> pa.ChunkedArray:
+        if not isinstance(self._selection, np.ndarray) or (np.diff(self._selection) >= 0).all():
+            return column
+        return column.take(np.argsort(self._stored_order()))
 
     def _splits(self) -> list[str]:
         if "split" not in self._schema().names:
@@ -133,7 +222,13 @@ class Dataset:
     def _lease(self, positions: Integers) -> Lease:
         return self._store.lease(self._stored(positions))
 
+    def _follows(self, positions: Integers) -> NDArray[np.bool_]:
+        """Whether each sample goes on from the one before it."""
+        return positions > 0
+
     def _stored(self, positions: Integers) -> Integers:
+        if isinstance(self._selection, range):
+            return positions + self._selection.start
         return positions if self._selection is None else self._selection[positions]
 
     def _checked(self, positions: Integers) -> Integers:
@@ -154,13 +249,12 @@ class Dataset:
 
     def _stored_order(self) -> Integers:
         """A view's positions, in the order in which their samples are stored."""
-        assert self._selection is not None
-        return np.argsort(self._selection, kind="stable")
+        return np.argsort(self._stored(np.arange(len(self))), kind="stable")
 
     def _index_batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
         """The index rows of these samples in stored order, one shard at a time."""
         starts = self._store.starts
-        stored = None if self._selection is None else np.sort(self._selection)
+        stored = None if self._selection is None else np.sort(self._stored(np.arange(len(self))))
         for number in range(len(starts) - 1):
             if stored is None:
                 yield self._store.index(number).select(names)

@@ -55,6 +55,15 @@ def _warm_cache(typing_context: Any, address: Any) -> Any:
     return types.void(types.int64), generate
 
 
+def _copy_memory(typing_context: Any, target: Any, source: Any, size: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        target, source = (builder.inttoptr(each, cgutils.voidptr_t) for each in arguments[:2])
+        cgutils.raw_memcpy(builder, target, source, arguments[2], 1)
+
+    return types.void(types.int64, types.int64, types.int64), generate
+
+
+copy_memory = intrinsic(_copy_memory)  # By address: target, source, size.
 pointer = intrinsic(_pointer)
 warm_cache = intrinsic(_warm_cache)  # A hint to fetch one cache line. It never faults.
 
@@ -66,10 +75,8 @@ def copy_ranges(addresses: Integers, sizes: Integers, out: Bytes) -> None:
         warm_cache(address)
     start = 0
     for i in range(len(addresses)):
-        source = numba.carray(pointer(addresses[i]), sizes[i])
-        target = out[start : start + sizes[i]]
-        for j in range(len(target)):
-            target[j] = source[j]
+        size = max(0, min(sizes[i], len(out) - start))
+        copy_memory(np.int64(out.ctypes.data) + start, addresses[i], size)
         start += sizes[i]
 
 

@@ -11,16 +11,18 @@ import torch
 import torch.distributed
 from numpy.typing import ArrayLike, NDArray
 
-from .backends import make_backend
+from .backends import Backend, make_backend
+from .backends.windows import WindowBackend
 from .batch import Batch, Transform
 from .dataset import Dataset
 from .devices import Uploader, resolve_device
 from .errors import ShardlineError, check_version
 from .format.fields import Field
 from .kernels import Integers
-from .order import Order, ReplacementOrder
+from .order import LaneOrder, Order, ReplacementOrder
 from .prefetch import prefetch
 from .store import Lease
+from .windows import Windows
 
 STATE_VERSION = 1
 
@@ -33,6 +35,7 @@ class Loader:
 
     Args:
         batch_size: Samples per rank.
+        shuffle: On by default, except with `lanes`.
         workers: Loading threads. With 0, the calling thread loads. Batches never depend on it.
         transforms: Functions from a batch to a batch, applied in order, on any thread.
         backend: "auto", "native" or "dali". The `backend` attribute tells which one runs.
@@ -42,6 +45,8 @@ class Loader:
         fields: Read only these.
         replacement: Draw each sample independently. An epoch is still `len(data)` samples.
         weights: Draw with replacement, in proportion to an index column or to one number a sample.
+        lanes: Give each row of the global batch a run of consecutive samples, for a model that
+            carries state. `_continues` tells whether a row goes on where it was in the last batch.
     """
 
     def __init__(
@@ -49,7 +54,7 @@ class Loader:
         data: Dataset,
         batch_size: int,
         *,
-        shuffle: bool = True,
+        shuffle: bool | None = None,
         seed: int = 0,
         workers: int = 2,
         transforms: Sequence[Transform] = (),
@@ -61,6 +66,7 @@ class Loader:
         fields: Sequence[str] | None = None,
         replacement: bool = False,
         weights: str | ArrayLike | None = None,
+        lanes: bool = False,
     ) -> None:
         if not isinstance(data, Dataset):
             raise ShardlineError(f"A Loader takes a Dataset, not a {type(data).__name__}.")
@@ -71,19 +77,26 @@ class Loader:
         self._data = data
         self._rank, self._world_size = _rank_and_world_size(rank, world_size)
         self._global_batch = operator.index(batch_size) * self._world_size
-        self._order = Order(len(data), shuffle, operator.index(seed))
-        if replacement or weights is not None:
-            if not shuffle:
-                raise ShardlineError(
-                    "Drawing with replacement is random, so it needs shuffle=True."
-                )
-            self._order = ReplacementOrder(len(data), self._order.seed, _weights(data, weights))
+        self._weights = _weights(data, weights)
+        shuffle = not lanes if shuffle is None else bool(shuffle)
+        self._arguments: dict[str, Any] = {  # With `_weights`, these give the order on one rank.
+            "batch_size": self._global_batch,
+            "shuffle": shuffle,
+            "seed": operator.index(seed),
+            "drop_last": bool(drop_last),
+            "fields": list(chosen := _chosen(data, fields)),
+            "replacement": bool(replacement or weights is not None),
+            "lanes": bool(lanes),
+        }
+        self._order = _make_order(len(data), self._weights, **self._arguments)
         self._drop_last = drop_last
         self._workers = workers
+        self._transforms = list(transforms)
         device = resolve_device(device)
         self._uploader = Uploader(device)
-        self._backend = make_backend(
-            backend, _chosen(data, fields), list(transforms), device, workers
+        plan = (backend, chosen, self._transforms, device, workers)
+        self._backend: Backend | WindowBackend = (
+            WindowBackend(data, *plan) if isinstance(data, Windows) else make_backend(*plan)
         )
         self._epoch = 0
         self._position = 0  # Samples of this epoch that all ranks together have handed out.
@@ -126,7 +139,7 @@ class Loader:
         own = self.state_dict()
         for key, advice in [
             ("fingerprint", "Use the same dataset and views"),
-            ("order", "Use the same shuffle, seed and weights"),
+            ("order", "Use the same shuffle, seed, weights and lanes"),
         ]:
             if state.get(key) != own[key]:
                 raise ShardlineError(
@@ -153,27 +166,42 @@ class Loader:
         is_past_end = position > 0 and not self._batch_starts(position)
         self._epoch, self._position = (epoch + 1, 0) if is_past_end else (epoch, position)
 
+    def _samples(self, epoch: int, start: int) -> Integers:
+        """The real samples of the global batch that starts at a position."""
+        stop = min(start + self._global_batch, self._order.size)
+        return self._order.samples(epoch, np.arange(start, stop))
+
     def _load(self, epoch: int, start: int) -> Batch:
         size = self._order.size
         real = min(self._global_batch, size - start)
         positions = np.arange(
             start + self._rank, start + real + -real % self._world_size, self._world_size
         )
-        index = self._order.samples(epoch, positions % size)  # Padding wraps to the epoch's start.
-        lease = self._data._lease(index)
-        index[positions >= size] = -1
-        seeds = self._order.seeds(epoch, positions)
+        samples = self._order.samples(epoch, positions % size)  # Padding wraps to the start.
+        lease = self._data._lease(samples)
+        rows: dict[str, NDArray[Any]] = {
+            "index": np.where(positions < size, samples, -1),
+            "seed": self._order.seeds(epoch, positions),
+        }
         try:
-            return self._assemble(lease, index, seeds)
+            return self._assemble(lease, samples, rows, start)
         except Exception as error:
             sources = ", ".join(lease.source(i) for i in range(len(lease)))
             error.add_note(f"While loading the samples from: {sources}")
             raise
 
-    def _assemble(self, lease: Lease, index: Integers, seeds: Integers) -> Batch:
+    def _assemble(
+        self, lease: Lease, samples: Integers, markers: dict[str, NDArray[Any]], start: int
+    ) -> Batch:
+        if isinstance(self._order, LaneOrder):
+            markers["_continues"] = self._data._follows(samples) & (start > 0)
         with self._uploader.side_stream():
-            batch = self._uploader.upload(self._backend.load(lease, seeds))
-            rows = {"index": torch.from_numpy(index), "seed": torch.from_numpy(seeds)}
+            if isinstance(self._backend, WindowBackend):
+                batch = self._backend.load(lease, samples, markers["seed"])
+            else:
+                batch = self._backend.load(lease, markers["seed"])
+            batch = self._uploader.upload(batch)
+            rows = {name: torch.from_numpy(values) for name, values in markers.items()}
             batch |= rows
             for transform in self._backend.remaining:
                 if not isinstance(batch := transform(batch), dict):
@@ -182,6 +210,26 @@ class Loader:
                     batch.setdefault(name, value)
             self._uploader.finish()
         return batch
+
+
+def _make_order(
+    size: int,
+    weights: NDArray[np.float64] | None,
+    *,
+    batch_size: int,
+    shuffle: bool,
+    seed: int,
+    replacement: bool,
+    lanes: bool,
+    **_: object,
+) -> Order:
+    if lanes and (shuffle or replacement):
+        raise ShardlineError("Lanes keep the samples in order, so they cannot shuffle or draw.")
+    if replacement and not shuffle:
+        raise ShardlineError("Drawing with replacement is random, so it needs shuffle=True.")
+    if lanes:
+        return LaneOrder(size, seed, batch_size)
+    return ReplacementOrder(size, seed, weights) if replacement else Order(size, shuffle, seed)
 
 
 def _chosen(data: Dataset, names: Sequence[str] | None) -> Mapping[str, Field]:

@@ -59,6 +59,22 @@ class ReplacementOrder(Order):
         return np.asarray(self._bounds.searchsorted(shares * self._bounds[-1], side="right"))
 
 
+class LaneOrder(Order):
+    """The samples are cut into `lanes` runs, and row r of each global batch walks along run r."""
+
+    def __init__(self, size: int, seed: int, lanes: int) -> None:
+        super().__init__(size, False, seed)
+        self.lanes = lanes
+
+    def describe(self) -> dict[str, object]:
+        return super().describe() | {"kind": "lanes", "lanes": self.lanes}
+
+    def samples(self, epoch: int, positions: Integers) -> Integers:
+        length, longer = divmod(self.size, self.lanes)  # The first lanes take one more each.
+        step, lane = np.divmod(positions, self.lanes)
+        return np.asarray(lane * length + np.minimum(lane, longer) + step)
+
+
 def hash_key(*parts: object) -> np.uint64:
     """Hashed together, so that seed 0 in epoch 1 is unrelated to seed 1 in epoch 0."""
     return np.uint64(xxhash.xxh3_64_intdigest("/".join(map(str, parts)).encode()))

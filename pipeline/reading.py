@@ -1,6 +1,6 @@
 """Read one field of several samples into NumPy arrays or Python values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 from typing import Any
 
@@ -10,9 +10,16 @@ from numpy.typing import DTypeLike, NDArray
 
 from .images import decode_into
 from .kernels import Bytes, copy_ranges
+from .steps import frame_codecs
 from .store import Lease
 
 Allocate = Callable[[tuple[int, ...], DTypeLike], NDArray[Any]]
+
+
+def read_sample(lease: Lease, names: Iterable[str]) -> dict[str, Any]:
+    """The first sample's values, with numbers as Python's."""
+    sample = {name: read_field(lease, name)[0] for name in names}
+    return {name: x.item() if isinstance(x, np.generic) else x for name, x in sample.items()}
 
 
 def read_field(lease: Lease, name: str, allocate: Allocate = np.empty) -> NDArray[Any] | list[Any]:
@@ -24,6 +31,9 @@ def read_field(lease: Lease, name: str, allocate: Allocate = np.empty) -> NDArra
         return _read_text(lease, name)
     if field.type == "bytes":
         return [piece.tobytes() for piece in read_stored(lease, name)]
+    if field.type == "sequence":
+        sequences = [_read_sequence(lease, name, i) for i in range(len(lease))]
+        return sequences if field.fixed_shape is None else np.stack(sequences)
     shape, dtype = field.fixed_shape, np.dtype(field.dtype)
     if field.encoding != "raw":
         if shape is None:
@@ -45,6 +55,21 @@ def read_stored(lease: Lease, name: str) -> list[Bytes]:
     """Each sample's value as it is stored."""
     content, offsets = lease.copy(name)
     return [content[start:stop] for start, stop in pairwise(offsets.tolist())]
+
+
+def _read_sequence(lease: Lease, name: str, i: int) -> NDArray[Any]:
+    field, (addresses, sizes) = lease.fields[name], lease.part_ranges(name, i)
+    shape, content = lease.shapes(name)[i].tolist(), np.empty(sizes.sum(), np.uint8)
+    copy_ranges(addresses, sizes, content)
+    if field.encoding == "raw":
+        return content.view(np.dtype(field.dtype)).reshape(shape)
+    frames, files = np.empty(shape, np.uint8), np.split(content, sizes.cumsum()[:-1])
+    for step, codec in enumerate(frame_codecs(addresses).tolist()):
+        try:
+            decode_into(files[step], codec, frames[step])
+        except ValueError as error:
+            raise lease.damaged(i, name, f"step {step}: {error}") from error
+    return frames
 
 
 def _decode(lease: Lease, name: str, images: list[Bytes]) -> list[Bytes]:

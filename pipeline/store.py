@@ -6,6 +6,7 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Any
 
+import numba
 import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
@@ -14,7 +15,15 @@ from .errors import ShardlineError
 from .format import index as index_format
 from .format.fields import Field
 from .format.manifest import Manifest, Shard
-from .kernels import Bytes, Integers, brief_kernel, copy_ranges, copy_rows, copy_small_ranges
+from .kernels import (
+    Bytes,
+    Integers,
+    brief_kernel,
+    copy_ranges,
+    copy_rows,
+    copy_small_ranges,
+    pointer,
+)
 
 MAX_MAPPED_SHARDS = 8192  # Two mappings each; Linux allows a process 65,530.
 
@@ -29,6 +38,8 @@ class _Slot(IntEnum):
     CODECS = 4
     NUMBERS = 5
     ENDS = 6  # For text, in place of sizes.
+    PARTS = 7  # For a sequence: each sample's first part. Offsets and sizes are by part.
+    FIRST_STEPS = 8  # For a sequence: each part's first step, counted through the shard.
 
 
 class _MappedShard:
@@ -116,7 +127,8 @@ class Lease:
         return len(self._rows)
 
     def ranges(self, name: str) -> tuple[Integers, Integers]:
-        """The address and size of each sample's stored value."""
+        """The address and size of each sample's stored value. Not for sequences."""
+        assert self.fields[name].type != "sequence"
         offsets = self._pick(name, _Slot.OFFSETS, np.int64)
         if self.fields[name].type == "text":
             sizes = self._pick(name, _Slot.ENDS, np.int64) - offsets
@@ -132,6 +144,23 @@ class Lease:
         content = np.empty(offsets[-1], np.uint8)
         (copy_ranges if len(content) > 16_384 else copy_small_ranges)(addresses, sizes, content)
         return content, offsets
+
+    def part_ranges(self, name: str, i: int) -> tuple[Integers, Integers]:
+        """The address and size of each part of one sample's sequence."""
+        parts = self._shards[i].index[index_format.parts_column(name)][self._rows[i]].values
+        offsets, sizes = (parts.field(x).to_numpy().astype(np.int64) for x in ("offset", "size"))
+        return self._addresses[name][_Slot.DATA, i] + offsets, sizes
+
+    def step_ranges(self, name: str, steps: Integers) -> tuple[Integers, Integers]:
+        """The address and size of the given steps of each sample, end to end."""
+        field, shapes = self.fields[name], self.shapes(name)
+        if (steps.view(np.uint64) >= shapes[:, :1].view(np.uint64)).any():
+            raise self.damaged(0, name, "the index has changed")
+        if field.type == "sequence":
+            return _locate_steps(self._addresses[name], self._rows, steps)
+        sizes = shapes[:, 1:].prod(axis=1, keepdims=True) * np.dtype(field.dtype).itemsize
+        addresses = self.ranges(name)[0][:, None] + steps * sizes
+        return addresses.ravel(), sizes.repeat(steps.shape[1])
 
     def shapes(self, name: str) -> Integers:
         axes = len(self.fields[name].shape or ())
@@ -182,11 +211,37 @@ def _columns_of(addresses: Integers, numbers: Integers) -> Integers:
     return chosen
 
 
+@brief_kernel
+def _locate_steps(tables: Integers, rows: Integers, steps: Integers) -> tuple[Integers, Integers]:
+    addresses, sizes = np.empty_like(steps), np.empty_like(steps)
+    for i in range(len(rows)):
+        first, stop = _integers(tables[_Slot.PARTS.value, i], rows[i], 2)
+        offsets = _integers(tables[_Slot.OFFSETS.value, i], first, stop - first)
+        part_sizes = _integers(tables[_Slot.SIZES.value, i], first, stop - first)
+        starts = _integers(tables[_Slot.FIRST_STEPS.value, i], first, stop - first + 1)
+        begin = end = address = size = 0
+        for j in range(steps.shape[1]):
+            step = starts[0] + steps[i, j]
+            if not begin <= step < end:
+                part = np.searchsorted(starts, step, side="right") - 1
+                begin, end = starts[part], starts[part + 1]
+                address = tables[_Slot.DATA.value, i] + offsets[part]
+                size = part_sizes[part] // (end - begin)
+            addresses[i, j], sizes[i, j] = address + (step - begin) * size, size
+    return addresses.ravel(), sizes.ravel()
+
+
+@brief_kernel
+def _integers(table: int, start: int, count: int) -> Integers:
+    content: Bytes = numba.carray(pointer(table + 8 * start), 8 * count)
+    return content.view(np.int64)
+
+
 def _checked_arrays(
     index: pa.RecordBatch, name: str, field: Field, data_size: int
 ) -> dict[_Slot, NDArray[Any]]:
-    def array(column: pa.Array, dtype: DTypeLike, per_row: int = 1) -> NDArray[Any]:
-        if column.null_count or len(column) != index.num_rows * per_row:
+    def array(column: pa.Array, dtype: DTypeLike, count: int = index.num_rows) -> NDArray[Any]:
+        if column.null_count or len(column) != count:
             raise ValueError("a column has missing values")
         return np.ascontiguousarray(column.to_numpy(zero_copy_only=False), dtype)
 
@@ -200,21 +255,52 @@ def _checked_arrays(
         content = np.frombuffer(text, np.uint8)
         return {_Slot.DATA: content, _Slot.OFFSETS: bounds[:-1], _Slot.ENDS: bounds[1:]}
     parts = index[index_format.parts_column(name)].flatten()
-    offsets, sizes = array(parts.field("offset"), np.uint64), array(parts.field("size"), np.uint64)
+    count = len(parts) if field.type == "sequence" else index.num_rows
+    offsets, sizes = (array(parts.field(key), np.uint64, count) for key in ("offset", "size"))
     if max(offsets.max(), sizes.max(), (offsets + sizes).max()) > data_size:
         raise ValueError("a byte range lies outside the shard")
     arrays = {_Slot.OFFSETS: offsets, _Slot.SIZES: sizes}
     if field.is_array:
         axes = field.shape or ()
-        flat = array(index[index_format.shape_column(name)].flatten(), np.int64, len(axes))
+        flat = index[index_format.shape_column(name)].flatten()
+        flat = array(flat, np.int64, index.num_rows * len(axes))
         shapes = arrays[_Slot.SHAPES] = flat.reshape(-1, len(axes))
         expected_sizes = np.full(len(shapes), float(np.dtype(field.dtype).itemsize))
         for length, lengths in zip(axes, shapes.T, strict=True):
             if lengths.min() < 0 or (length is not None and (lengths != length).any()):
                 raise ValueError("a shape differs from the manifest's")
             expected_sizes *= lengths
-        if field.encoding != "raw":
+        if field.type == "sequence":
+            counts = array(index[index_format.parts_column(name)].value_lengths(), np.int64)
+            rows = array(parts.field("rows"), np.uint64, count)
+            step_sizes = (
+                expected_sizes / shapes[:, 0].clip(min=1) if field.encoding == "raw" else None
+            )
+            arrays |= _checked_parts(counts, rows, sizes, shapes[:, 0], step_sizes)
+        elif field.encoding != "raw":
             arrays[_Slot.CODECS] = array(index[index_format.codec_column(name)], np.uint8)
         elif (expected_sizes != sizes).any():
             raise ValueError("a size does not match its shape")
     return arrays
+
+
+def _checked_parts(
+    counts: Integers,
+    rows: NDArray[np.uint64],
+    sizes: NDArray[np.uint64],
+    lengths: Integers,
+    step_sizes: NDArray[np.float64] | None,
+) -> dict[_Slot, NDArray[Any]]:
+    """`counts`, `lengths` and raw `step_sizes` are by sample; `rows` and `sizes` are by part."""
+    if counts.min() < 1 or rows.min() < 1 or rows.sum(dtype=np.float64) > 2**53:
+        raise ValueError("a sequence or one of its parts is empty")
+    firsts, steps = (np.concatenate([[0], x.cumsum(dtype=np.int64)]) for x in (counts, rows))
+    if (np.diff(steps[firsts]) != lengths).any():
+        raise ValueError("a sequence's parts do not add up to its length")
+    if step_sizes is None:
+        is_sound = rows.max() == 1 and sizes.min() > 0
+    else:
+        is_sound = (step_sizes.repeat(counts) * rows == sizes).all()
+    if not is_sound:
+        raise ValueError("a size does not match its shape")
+    return {_Slot.PARTS: firsts, _Slot.FIRST_STEPS: steps}

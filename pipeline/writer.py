@@ -69,7 +69,7 @@ class Writer:
         cells, shapes = {}, {}
         for name, field in fields.items():
             with self._blaming(source, name):
-                cells[name] = encode_cell(field, sample[name])
+                cells[name] = encode_cell(field, sample[name], self._staging.folder)
                 if field.is_array and field.shape is None:
                     shapes[name] = _widened(self._shapes.get(name), cells[name])
         self._fields, self._shapes = fields, shapes

@@ -8,11 +8,12 @@ from ..pipeline.errors import ShardlineError
 from ..pipeline.format.manifest import IN_PLACE
 from ..pipeline.format.shards import CONTAINERS
 from ..pipeline.units import format_bytes
-from .job import Job, Reject
+from .job import Job, Reject, Sequences
 from .tasks import encoded
 
 _PROBES = 64
 _INDEX_BYTES = 200  # Per sample, in the .meta and .idx files.
+_HEADER_BYTES = 1024
 _LARGE = 20e9  # Beyond the page cache of many machines.
 
 _log = logging.getLogger(__name__)
@@ -22,6 +23,8 @@ def sample_bytes(job: Job, container: str) -> float:
     """The mean size of a sample in its shard, from inputs spread evenly over the job."""
     if container == IN_PLACE:
         return 0
+    if isinstance(job, Sequences):
+        return job.step_bytes() * job.steps / len(job) + _HEADER_BYTES * len(job.fields)
     stored_size = CONTAINERS[container].stored_size
     sizes = [
         sum(map(stored_size, result[1].values()))

@@ -1,7 +1,7 @@
 """What the packer needs from a kind of data."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
 from ..pipeline.format.fields import Field
 from ..pipeline.format.index import Range
@@ -45,3 +45,14 @@ class Job(Protocol):
         """One result for each position, which depends on nothing but that position."""
 
     def with_encoding(self, encoding: str) -> Self: ...
+
+
+@runtime_checkable
+class Sequences(Protocol):
+    """A job whose samples are too long to be made just to learn their size."""
+
+    @property
+    def steps(self) -> int:
+        """In all inputs together."""
+
+    def step_bytes(self) -> float: ...

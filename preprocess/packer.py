@@ -21,7 +21,7 @@ from ..pipeline.format.manifest import MANIFEST_NAME, REJECTS_NAME, Manifest
 from ..pipeline.format.shards import ShardSeries
 from ..pipeline.format.staging import Staging, remove_staging
 from .estimate import check_space, dataset_bytes, sample_bytes
-from .job import Job
+from .job import Job, Sequences
 from .shapes import settle_shapes
 from .tasks import Task
 from .workers import run_tasks
@@ -98,7 +98,8 @@ def _task_ranges(job: Job, bytes_per_sample: float, options: PackOptions) -> lis
     if options.in_place:
         return [positions for _, positions in options.in_place]
     count, per_shard = len(job), max(1, int(options.shard_size / max(1, bytes_per_sample)))
-    tasks = max(math.ceil(count / per_shard), min(_MIN_TASKS, count // _MIN_TASK_INPUTS))
+    work = job.steps if isinstance(job, Sequences) else count
+    tasks = max(math.ceil(count / per_shard), min(_MIN_TASKS, count, work // _MIN_TASK_INPUTS))
     return [range(*ends) for ends in pairwise(count * i // tasks for i in range(tasks + 1))]
 
 

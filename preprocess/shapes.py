@@ -12,8 +12,12 @@ from ..pipeline.format.staging import Staging
 def settle_shapes(
     fields: Mapping[str, Field], shards: Sequence[Shard], staging: Staging
 ) -> dict[str, Field]:
-    """Images without a declared shape, and all arrays, get what their samples share."""
-    names = [n for n, f in fields.items() if f.type == "array" or (f.is_array and f.shape is None)]
+    """Images without a declared shape, and all other arrays, get what their samples share."""
+    names = [
+        n
+        for n, f in fields.items()
+        if f.type in ("array", "sequence") or (f.is_array and f.shape is None)
+    ]
     shapes: dict[str, Shape] = {}
     for number, shard in enumerate(shards if names else []):
         index = read_index(staging.find(number, shard.files["index"]), shard.samples)
@@ -21,4 +25,7 @@ def settle_shapes(
             seen = index[shape_column(name)].flatten().to_numpy().reshape(shard.samples, -1)
             shape = common_shape(seen.min(axis=0).tolist(), seen.max(axis=0).tolist())
             shapes[name] = common_shape(shapes.get(name, shape), shape)
+    for name, shape in shapes.items():
+        if fields[name].type == "sequence":  # Even if all that are here are equally long.
+            shapes[name] = (None, *shape[1:])
     return {name: replace(f, shape=shapes.get(name, f.shape)) for name, f in fields.items()}

@@ -1,6 +1,8 @@
 """Recognise train, val and test in the names of a source's folders and lists."""
 
 import re
+from collections.abc import Sequence
+from pathlib import Path
 
 _NAMES = (
     "(?P<train>train(?:ing)?)"
@@ -17,6 +19,12 @@ def split_in(path: str) -> str | None:
         if len(splits := {match.lastgroup for match in _WORD.finditer(name)}) == 1:
             return splits.pop()
     return None
+
+
+def splits_of_files(paths: Sequence[Path]) -> list[str | None]:
+    """As for train.txt and valid.txt. Among other names, one such as test.txt is chance."""
+    splits = [split_in(path.stem) for path in paths]
+    return splits if "train" in splits and None not in splits else [None] * len(paths)
 
 
 def split_named(value: str | None) -> str | None:

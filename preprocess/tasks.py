@@ -29,7 +29,7 @@ class Task:
         done = rejected = total_rejected = 0
         try:
             with self.rejects_path.open("w", encoding="utf-8", newline="\n") as rejects:
-                results = encoded(job, self.positions)
+                results = encoded(job, self.positions, self.prefix.parent)
                 for position, result in zip(self.positions, results, strict=True):
                     if isinstance(result, Reject):
                         rejects.write(json.dumps(result._asdict(), ensure_ascii=False) + "\n")
@@ -63,7 +63,9 @@ class Task:
         return [Shard.from_json(entry) for entry in receipt["shards"]], receipt["rejected"]
 
 
-def encoded(job: Job, positions: range) -> Iterator[tuple[Sample, Mapping[str, Cell]] | Reject]:
+def encoded(
+    job: Job, positions: range, scratch: Path | None = None
+) -> Iterator[tuple[Sample, Mapping[str, Cell]] | Reject]:
     fields = job.fields
     for sample in job.load(positions):
         if isinstance(sample, Reject):
@@ -71,7 +73,8 @@ def encoded(job: Job, positions: range) -> Iterator[tuple[Sample, Mapping[str, C
             continue
         try:
             cells = {
-                name: encode_cell(field, sample.values[name]) for name, field in fields.items()
+                name: encode_cell(field, sample.values[name], scratch)
+                for name, field in fields.items()
             }
         except ShardlineError as error:
             yield Reject(sample.source, str(error))

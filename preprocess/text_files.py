@@ -21,18 +21,27 @@ _NUMBER = re.compile(r"[-+.,0-9eE]*|NA")  # What R and pandas leave without quot
 
 def read_lines(path: Path, encoding: str | None, errors: str = "strict") -> Iterator[str]:
     """Lines without their ends. A byte-order mark decides the encoding, then `encoding`."""
+    return (line.removesuffix("\n") for line in _read(path, encoding, errors, as_blocks=False))
+
+
+def read_blocks(path: Path, encoding: str | None) -> Iterator[str]:
+    """The text exactly, line ends included, a million characters at a time."""
+    return _read(path, encoding, "strict", as_blocks=True)
+
+
+def _read(path: Path, encoding: str | None, errors: str, as_blocks: bool) -> Iterator[str]:
     with path.open("rb") as raw:
         start = raw.read(4)
     chosen = next((name for bom, name in _BOMS if start.startswith(bom)), encoding or "utf-8")
     problem = "it holds NUL characters, as UTF-16 does"
     try:
-        with path.open(encoding=chosen, errors=errors) as file:
-            for line in file:
-                if "\0" in line:
+        with path.open(encoding=chosen, errors=errors, newline="" if as_blocks else None) as file:
+            for text in iter(lambda: file.read(1 << 20), "") if as_blocks else file:
+                if "\0" in text:
                     if errors == "strict":
                         break
-                    line = line.replace("\0", "")
-                yield line.removesuffix("\n")
+                    text = text.replace("\0", "")
+                yield text
             else:
                 return
     except UnicodeError:

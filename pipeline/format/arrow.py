@@ -1,6 +1,7 @@
 """The Arrow container: an uncompressed IPC file, whose cells are byte ranges as well."""
 
 from collections.abc import Mapping
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -23,16 +24,23 @@ class ArrowContainer:
         self._writer: pa.ipc.RecordBatchFileWriter | None = None
         self._pending: list[Mapping[str, Cell]] = []
         self._pending_bytes = 0
+        self._part_sizes: dict[str, list[list[int]]] = {
+            name: [] for name, field in fields.items() if field.type == "sequence"
+        }
 
     @staticmethod
     def stored_size(cell: Cell) -> int:
         return len(cell.content) + 8 + 8 * len(cell.shape)
 
     def add(self, key: int, cells: Mapping[str, Cell]) -> None:
-        if self._pending_bytes >= _BATCH_BYTES:
+        size = sum(map(self.stored_size, cells.values()))
+        # A large sample goes alone, since joining it to others would copy it into memory.
+        if self._pending and max(self._pending_bytes, size) >= _BATCH_BYTES:
             self._flush()
         self._pending.append(cells)
-        self._pending_bytes += sum(map(self.stored_size, cells.values()))
+        self._pending_bytes += size
+        for name, sizes in self._part_sizes.items():
+            sizes.append([part.size for part in cells[name].parts])
 
     def finish(self) -> dict[str, list[Range]]:
         self._flush().close()
@@ -44,14 +52,27 @@ class ArrowContainer:
         return {
             name: [
                 (start, size, checksum(content[start : start + size]))
-                for chunk in table[name].chunks
-                for start, size in _cell_ranges(chunk, whole.address)
+                for start, size in self._part_ranges(name, table[name], whole.address)
             ]
             for name in self._fields
         }
 
     def close(self) -> None:
         self._file.close()
+
+    def _part_ranges(
+        self, name: str, column: pa.ChunkedArray, file_address: int
+    ) -> list[tuple[int, int]]:
+        if pa.types.is_large_list(column.type) and self._fields[name].encoding != "raw":
+            return [r for chunk in column.chunks for r in _cell_ranges(chunk.values, file_address)]
+        cells = [r for chunk in column.chunks for r in _cell_ranges(chunk, file_address)]
+        if name not in self._part_sizes:
+            return cells
+        return [
+            part
+            for (start, _), sizes in zip(cells, self._part_sizes[name], strict=True)
+            for part in zip(accumulate(sizes, initial=start), sizes, strict=False)
+        ]
 
     def _flush(self) -> pa.ipc.RecordBatchFileWriter:
         columns = {}
@@ -70,10 +91,16 @@ class ArrowContainer:
 def _column(field: Field, cells: list[Cell]) -> pa.Array:
     if field.type in ("text", "number"):
         return pa.array([cell.scalar for cell in cells], scalar_type(field))
-    if field.type == "bytes" or field.encoding != "raw":
+    if field.type == "bytes" or (field.type == "image" and field.encoding != "raw"):
         return pa.array([cell.content for cell in cells], pa.large_binary())
+    content = cells[0].content if len(cells) == 1 else b"".join(cell.content for cell in cells)
+    if field.encoding != "raw":
+        ends = np.cumsum([0] + [part.size for cell in cells for part in cell.parts])
+        buffers = [None, pa.py_buffer(ends), pa.py_buffer(content)]
+        frames = pa.Array.from_buffers(pa.large_binary(), len(ends) - 1, buffers)
+        return pa.LargeListArray.from_arrays(np.cumsum([0] + [c.shape[0] for c in cells]), frames)
     dtype = np.dtype("uint8" if field.dtype == "bool" else field.dtype)  # Arrow packs booleans.
-    values = np.frombuffer(b"".join(cell.content for cell in cells), dtype)
+    values = np.frombuffer(content, dtype)
     offsets = np.cumsum([0] + [len(cell.content) // dtype.itemsize for cell in cells])
     return pa.LargeListArray.from_arrays(offsets, values)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..errors import ShardlineError
 
-TYPES = ("array", "image", "text", "bytes", "number")
+TYPES = ("array", "image", "sequence", "text", "bytes", "number")
 ENCODINGS = ("raw", "source", "jpeg", "png")
 RESERVED_NAMES = ("index", "seed", "mask")
 
@@ -21,11 +21,12 @@ class Field:
     """One named value of every sample. `Writer` infers whatever is left as None.
 
     Args:
-        type: "array", "image" (uint8 H×W×3), "text", "bytes" or "number".
-        dtype: The NumPy type of an array or number.
-        shape: The shape of an array or image, with None for each axis that varies.
-        encoding: How an image is stored: "raw", "png", "jpeg", or "source" for its file's bytes.
-        names: For a number that stands for a class, the name of each class.
+        type: "array", "image" (uint8 H×W×3), "text", "bytes", "number", or "sequence": an array
+            whose first axis is time, which may be of any size and may hold encoded frames.
+        dtype: The NumPy type of an array, sequence or number.
+        shape: The shape of an array, image or sequence, with None for each axis that varies.
+        encoding: Of an image or of frames: "raw", "png", "jpeg", or "source" for a file's bytes.
+        names: For numbers that stand for classes, the name of each class.
     """
 
     type: str
@@ -40,8 +41,10 @@ class Field:
             raise ShardlineError(f"Unknown field type {self.type!r}. Choose from {TYPES}.")
         if self.encoding not in ENCODINGS:
             raise ShardlineError(f"Unknown encoding {self.encoding!r}. Choose from {ENCODINGS}.")
-        if self.encoding != "raw" and self.type != "image":
-            raise ShardlineError(f'Only a Field("image") can have the encoding {self.encoding!r}.')
+        if self.encoding != "raw" and self.type not in ("image", "sequence"):
+            raise ShardlineError(
+                f'Only a Field("image") or a sequence can have the encoding {self.encoding!r}.'
+            )
         if self.names is not None:
             object.__setattr__(self, "names", tuple(map(str, self.names)))
         if self.dtype is not None:
@@ -55,15 +58,19 @@ class Field:
             if self.dtype not in (None, "uint8") or (self.shape and self.shape[2:] != (3,)):
                 raise ShardlineError('An image is uint8 H×W×3. Use Field("array") for the rest.')
             object.__setattr__(self, "dtype", "uint8")
+        elif self.encoding != "raw":
+            if self.dtype not in (None, "uint8") or (self.shape and self.shape[3:] != (3,)):
+                raise ShardlineError("An encoded sequence is uint8 T×H×W×3.")
+            object.__setattr__(self, "dtype", "uint8")
 
     @property
     def is_array(self) -> bool:
-        return self.type in ("array", "image")
+        return self.type in ("array", "image", "sequence")
 
     @property
     def is_rgb(self) -> bool:
         """Whether values are uint8 H×W×3, declared as images or not."""
-        return self.dtype == "uint8" and (self.shape or ())[2:] == (3,)
+        return self.type != "sequence" and self.dtype == "uint8" and (self.shape or ())[2:] == (3,)
 
     @property
     def fixed_shape(self) -> tuple[int, ...] | None:

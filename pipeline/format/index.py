@@ -61,7 +61,12 @@ class IndexBuilder:
             name: [] for name, field in fields.items() if field.is_array
         }
         self._codecs: dict[str, list[int]] = {
-            name: [] for name, field in fields.items() if field.encoding != "raw"
+            name: []
+            for name, field in fields.items()
+            if field.encoding != "raw" and field.type == "image"
+        }
+        self._part_rows: dict[str, list[list[int]]] = {
+            name: [] for name, field in fields.items() if field.type == "sequence"
         }
 
     def add(self, source: str, cells: Mapping[str, Cell], columns: Mapping[str, object]) -> None:
@@ -72,14 +77,17 @@ class IndexBuilder:
             shapes.append(cells[name].shape)
         for name, codecs in self._codecs.items():
             codecs.append(cells[name].codec)
+        for name, part_rows in self._part_rows.items():
+            part_rows.append([part.rows for part in cells[name].parts])
 
     def write(self, path: Path, ranges: Mapping[str, Sequence[Range]]) -> None:
+        """`ranges` has an entry for each part."""
         columns = {
             name: pa.array(self._values[name], scalar_type(field))
             for name, field in self._scalars.items()
         }
         for name in self._fields:
-            columns[parts_column(name)] = _parts_array(ranges[name], self._shapes.get(name))
+            columns[parts_column(name)] = self._parts_array(name, ranges[name])
         for name, shapes in self._shapes.items():
             columns[shape_column(name)] = shape_array(shapes)
         for name, codecs in self._codecs.items():
@@ -87,6 +95,22 @@ class IndexBuilder:
         batch = pa.record_batch(columns, metadata={"version": str(VERSION)})
         with path.open("wb") as file, pa.ipc.new_file(file, batch.schema) as writer:
             writer.write_batch(batch)
+
+    def _parts_array(self, name: str, ranges: Sequence[Range]) -> pa.Array:
+        bounds = np.arange(len(ranges) + 1)
+        if name in self._part_rows:
+            rows = [count for counts in self._part_rows[name] for count in counts]
+            bounds = np.cumsum([0, *map(len, self._part_rows[name])])
+        elif name in self._shapes:
+            rows = [shape[0] for shape in self._shapes[name]]
+        else:
+            rows = [1] * len(ranges)
+        offsets, sizes, checksums = np.array(ranges, np.uint64).T.copy()
+        parts = pa.StructArray.from_arrays(
+            [offsets, sizes, np.array(rows, np.uint64), checksums],
+            ["offset", "size", "rows", "checksum"],
+        )
+        return pa.ListArray.from_arrays(bounds.astype(np.int32), parts)
 
 
 def read_index(path: Path, samples: int) -> pa.RecordBatch:
@@ -101,12 +125,3 @@ def read_index(path: Path, samples: int) -> pa.RecordBatch:
     if batch.num_rows != samples:
         raise ShardlineError(f"{path} has {batch.num_rows} rows, and the manifest says {samples}.")
     return batch
-
-
-def _parts_array(ranges: Sequence[Range], shapes: Sequence[tuple[int, ...]] | None) -> pa.Array:
-    offsets, sizes, checksums = np.array(ranges, np.uint64).T.copy()
-    rows = np.array([shape[0] for shape in shapes] if shapes else [1] * len(ranges), np.uint64)
-    parts = pa.StructArray.from_arrays(
-        [offsets, sizes, rows, checksums], ["offset", "size", "rows", "checksum"]
-    )
-    return pa.ListArray.from_arrays(np.arange(len(ranges) + 1, dtype=np.int32), parts)

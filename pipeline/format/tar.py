@@ -34,24 +34,23 @@ class TarContainer:
 
     @staticmethod
     def stored_size(cell: Cell) -> int:
-        size = len(cell.content) + (128 if cell.extension == "npy" else 0)
-        return _BLOCK + size + -size % _BLOCK
+        header = 128 if cell.extension == "npy" else 0
+        if cell.parts:
+            return sum(_member_size(header + part.size) for part in cell.parts)
+        return _member_size(header + len(cell.content))
 
     def add(self, key: int, cells: Mapping[str, Cell]) -> None:
         dali_entries = []
         for name, cell in cells.items():
-            is_npy = cell.extension == "npy"
-            prefix = _npy_header(self._fields[name].dtype, cell.shape) if is_npy else b""
-            extension = f"{self._members[name]}.{cell.extension}"
-            member = f"{key:09d}.{extension}"
-            start, size = self._offset + _BLOCK, len(prefix) + len(cell.content)
-            padding = bytes(-size % _BLOCK)
-            self._file.writelines([_tar_header(member, size), prefix, cell.content, padding])
-            self._offset = start + size + len(padding)
-            dali_entries.append(f"{extension} {start} {size} {member}")
-            self._ranges[name].append(
-                (start + len(prefix), len(cell.content), checksum(cell.content))
-            )
+            if not cell.parts:
+                dali_entries.append(self._add_member(key, name, cell))
+            for number, (content, rows) in enumerate(cell.pieces() if cell.parts else ()):
+                kind = "npy" if cell.extension == "npy" else "jpg" if content[0] == 0xFF else "png"
+                extension = (
+                    kind if kind == "npy" and len(cell.parts) == 1 else f"{number:06d}.{kind}"
+                )
+                part = Cell(content, extension, (rows, *cell.shape[1:]))
+                dali_entries.append(self._add_member(key, name, part))
         self._dali_lines.append(" ".join(dali_entries))
 
     def finish(self) -> dict[str, list[Range]]:
@@ -63,6 +62,23 @@ class TarContainer:
 
     def close(self) -> None:
         self._file.close()
+
+    def _add_member(self, key: int, name: str, cell: Cell) -> str:
+        """Gives the member's entry in DALI's index."""
+        is_npy = cell.extension.endswith("npy")
+        prefix = _npy_header(self._fields[name].dtype, cell.shape) if is_npy else b""
+        extension = f"{self._members[name]}.{cell.extension}"
+        member = f"{key:09d}.{extension}"
+        start, size = self._offset + _BLOCK, len(prefix) + len(cell.content)
+        padding = bytes(-size % _BLOCK)
+        self._file.writelines([_tar_header(member, size), prefix, cell.content, padding])
+        self._offset = start + size + len(padding)
+        self._ranges[name].append((start + len(prefix), len(cell.content), checksum(cell.content)))
+        return f"{extension} {start} {size} {member}"
+
+
+def _member_size(size: int) -> int:
+    return _BLOCK + size + -size % _BLOCK
 
 
 def _tar_header(name: str, size: int) -> bytes:

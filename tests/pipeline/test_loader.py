@@ -235,5 +235,5 @@ def test_weighted_draws_resume_on_other_ranks_but_not_with_other_weights(data):
     loader = Loader(data, 8, weights="number")
     next(iter(loader))
     assert global_batches(data, 8, 4, loader.state_dict(), 2, weights="number") == unbroken[1:]
-    with pytest.raises(ShardlineError, match="same shuffle, seed and weights"):
+    with pytest.raises(ShardlineError, match="same shuffle, seed, weights"):
         Loader(data, 8, weights=np.arange(26)[::-1]).load_state_dict(loader.state_dict())

@@ -1,5 +1,125 @@
 """`pack-shards episodes` and `pack-shards corpus`."""
 
+from pathlib import Path
+from typing import Any
+
 import click
 
-COMMANDS: list[click.Command] = []
+from ...pipeline.backbones.extractor import RESNETGPT, STYLES, Extractor
+from ...pipeline.format.fields import ENCODINGS
+from ..common import PATH, POSITIVE, device_option
+from .common import pack_options, parse_size, run_pack, sources_argument, text_encoding_option
+
+_READING = ("frames_key", "features_key", "actions_key", "text_encoding", "max_gap")
+_STORING = ("encoding", "size", "keep_frames", "shift_actions")
+
+
+@click.command()
+@sources_argument
+@pack_options
+@click.option(
+    "--encoding",
+    type=click.Choice(ENCODINGS),
+    help="Of frames. [default: source for image files of their own size, and else raw]",
+)
+@click.option("--size", callback=parse_size, help="Resize frames to this height x width.")
+@click.option("--frames-key", help="The npz key, or the table's column, of the frames.")
+@click.option("--features-key", help="The npz key of ready-made features.")
+@click.option("--actions-key", help="The npz key, or the table's columns as a,b, of the actions.")
+@click.option("--vocabulary", type=PATH, help="The actions' names: a file, or another dataset.")
+@click.option(
+    "--shift-actions", is_flag=True, help="Each action is stored with the frame after it."
+)
+@click.option(
+    "--max-gap",
+    type=click.IntRange(min=0),
+    help="Start a new episode where a ResnetGPT log skips more frames than this.",
+)
+@text_encoding_option
+@click.option(
+    "--features",
+    "model",
+    metavar="MODEL",
+    help="Store what this frozen network makes of each frame: a hub name or a folder.",
+)
+@click.option(
+    "--features-style",
+    "style",
+    type=click.Choice(STYLES),
+    help="model: resize and normalise as it says. resnetgpt: divide by 255, swap height and "
+    "width, and pool to 6x6. [default: model]",
+)
+@click.option("--features-grid", "grid", type=POSITIVE, help="Pool to NxN cells. [default: 1]")
+@click.option(
+    "--features-dtype",
+    "dtype",
+    type=click.Choice(["float16", "float32"]),
+    help="[default: float16]",
+)
+@click.option("--keep-frames", is_flag=True, help="Store the frames beside the features.")
+@device_option
+def episodes(
+    sources: tuple[Path, ...],
+    vocabulary: Path | None,
+    model: str | None,
+    style: str | None,
+    grid: int | None,
+    dtype: str | None,
+    device: str,
+    limit: int | None,
+    **flags: Any,
+) -> None:
+    """Pack recorded play: frames or features, with an action for each.
+
+    A SOURCE is a folder or a file: npz files with one episode or many, recordings of ResnetGPT or
+    WZCQ, or frames with a CSV file of actions.
+    """
+    from ...preprocess.episodes.episode import ReadOptions
+    from ...preprocess.episodes.job import StoreOptions, episodes_job
+
+    extractor, threads = None, flags["workers"]
+    if model:
+        extractor = Extractor(
+            model=str(Path(model).absolute()) if Path(model).is_dir() else model,
+            style=style or "model",
+            grid=grid or (RESNETGPT.grid if style == "resnetgpt" else 1),
+            size=flags["size"],
+            dtype=dtype or "float16",
+        )
+        flags["workers"] = 1  # Threads share one copy of the network.
+    elif style or grid or dtype or flags["keep_frames"]:
+        raise click.UsageError("These options need a network. Name one with --features.")
+    reading = ReadOptions(**{name: flags.pop(name) for name in _READING})
+    storing = StoreOptions(extractor=extractor, **{name: flags.pop(name) for name in _STORING})
+    with episodes_job(
+        sources,
+        reading,
+        storing,
+        vocabulary=vocabulary,
+        limit=limit,
+        device=device,
+        threads=threads,
+    ) as job:
+        run_pack(job, **flags)
+
+
+@click.command()
+@sources_argument
+@pack_options
+@text_encoding_option
+@click.option("--vocabulary", type=PATH, help="Number the characters as this dataset does.")
+def corpus(
+    sources: tuple[Path, ...],
+    text_encoding: str | None,
+    vocabulary: Path | None,
+    limit: int | None,
+    **packing: Any,
+) -> None:
+    """Pack text files, or all files in folders, with a token for each character."""
+    from ...preprocess.corpus import corpus_job
+
+    with corpus_job(sources, text_encoding, vocabulary, limit) as job:
+        run_pack(job, **packing)
+
+
+COMMANDS = [episodes, corpus]

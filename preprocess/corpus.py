@@ -1,0 +1,178 @@
+"""The packing job for text: a sample for each file, and a token for each character."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ..pipeline.errors import ShardlineError
+from ..pipeline.files import hash_file, hash_json
+from ..pipeline.folders import storable, walk_files
+from ..pipeline.format.fields import Field
+from ..pipeline.format.manifest import Manifest
+from ..pipeline.format.staging import is_dataset_folder
+from .job import Reject, Sample
+from .listing import (
+    FILE_COLUMNS,
+    SourceFiles,
+    absolute_sources,
+    listing_folder,
+    read_listing,
+    with_progress,
+    write_listing,
+)
+from .splits import splits_of_files
+from .text_files import read_blocks
+
+_LISTING = pa.schema(
+    [*FILE_COLUMNS, ("split", pa.string()), ("steps", pa.int64()), ("problem", pa.string())]
+)
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class CorpusJob:
+    listing: Path
+    count: int
+    steps: int
+    changed_at: float
+    input: dict[str, Any]
+    characters: str
+    text_encoding: str | None
+
+    kind = "corpus"
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        return {"tokens": Field("sequence", dtype=self._dtype.name, names=tuple(self.characters))}
+
+    @property
+    def columns(self) -> dict[str, Field]:
+        return {"steps": Field("number", dtype="int64"), "split": Field("text")}
+
+    def __len__(self) -> int:
+        return self.count
+
+    def describe(self) -> dict[str, Any]:
+        return self.input
+
+    def with_encoding(self, encoding: str) -> Self:
+        return self
+
+    def step_bytes(self) -> float:
+        return self._dtype.itemsize
+
+    def load(self, positions: range) -> Iterator[Sample | Reject]:
+        numbers = np.full(sys.maxunicode + 1, -1, np.int32)
+        numbers[_code_points(self.characters)] = np.arange(len(self.characters))
+        for row in read_listing(self.listing, positions):
+            if row["problem"]:
+                yield Reject(row["source"], row["problem"])
+            else:
+                tokens = self._tokens(Path(os.fsdecode(row["path"])), numbers)
+                columns = {"steps": row["steps"], "split": row["split"]}
+                yield Sample(row["source"], {"tokens": tokens}, columns)
+
+    @property
+    def _dtype(self) -> np.dtype[Any]:
+        """Torch does little with uint16."""
+        count = len(self.characters)
+        return np.dtype("uint8" if count <= 1 << 8 else "int16" if count <= 1 << 15 else "int32")
+
+    def _tokens(self, path: Path, numbers: NDArray[np.int32]) -> Iterator[NDArray[Any]]:
+        for block in read_blocks(path, self.text_encoding):
+            if (tokens := numbers[_code_points(block)]).min() < 0:
+                raise ShardlineError("the file has changed since it was listed")
+            yield tokens.astype(self._dtype)
+
+
+@contextmanager
+def corpus_job(
+    sources: Sequence[Path],
+    text_encoding: str | None = None,
+    vocabulary: Path | None = None,
+    limit: int | None = None,
+) -> Iterator[CorpusJob]:
+    known = _vocabulary_of(vocabulary) if vocabulary else ""
+    sources = absolute_sources(sources)
+    files, is_seen, lengths = SourceFiles(sources), np.zeros(sys.maxunicode + 1, bool), []
+    paths = list(dict.fromkeys(path for source in sources for path in _text_files(source)))
+
+    def rows() -> Iterator[dict[str, Any]]:
+        for path, split in zip(paths, splits_of_files(paths), strict=True):
+            row = files.row(path)
+            try:
+                found, steps = _survey(path, text_encoding)
+            except (ShardlineError, OSError) as error:
+                cause = error.strerror if isinstance(error, OSError) else error
+                yield row | {"problem": storable(f"the file cannot be read as text: {cause}")}
+                continue
+            is_seen[found] = True
+            lengths.append(steps)
+            if steps:
+                yield row | {"steps": steps, "split": row["split"] or split}
+
+    with listing_folder() as folder:
+        listing = folder / "listing.arrow"
+        count = write_listing(listing, _LISTING, with_progress(islice(rows(), limit), " files"))
+        if not count:
+            raise ShardlineError(f"{', '.join(map(str, sources))} holds no text.")
+        if empty := lengths.count(0):
+            _log.info("Skipping %d empty files.", empty)
+        is_seen[_code_points(known)] = False
+        new = "".join(map(chr, np.flatnonzero(is_seen)))
+        if known and new:
+            _log.warning(
+                "%s lacks %d characters, which go last: %r", vocabulary, len(new), new[:50]
+            )
+        described = {
+            "by": "pack-shards corpus",
+            "layout": "text files",
+            "sources": [str(source) for source in sources],
+            "text_encoding": text_encoding,
+            "listing_hash": hash_file(listing),
+            "vocabulary_hash": hash_json(known + new),
+        }
+        steps = sum(lengths)
+        yield CorpusJob(
+            listing, count, steps, files.changed_at, described, known + new, text_encoding
+        )
+
+
+def _text_files(source: Path) -> list[Path]:
+    """Without the files of datasets, as one that is being packed into the same folder."""
+    if not source.is_dir():
+        return [source]
+    paths = list(walk_files(source))
+    datasets = set(filter(is_dataset_folder, {path.parent for path in paths}))
+    return [path for path in paths if path.parent not in datasets]
+
+
+def _survey(path: Path, encoding: str | None) -> tuple[NDArray[np.intp], int]:
+    """A file's distinct code points, and its length."""
+    found, steps = np.zeros(0, np.intp), 0
+    for block in read_blocks(path, encoding):
+        found = np.union1d(found, np.flatnonzero(np.bincount(_code_points(block))))
+        steps += len(block)
+    return found, steps
+
+
+def _code_points(text: str) -> NDArray[np.int32]:
+    return np.frombuffer(text.encode("utf-32-le"), "<i4")
+
+
+def _vocabulary_of(dataset: Path) -> str:
+    manifest = Manifest.read(dataset)
+    if manifest.kind != "corpus":
+        raise ShardlineError(f"{dataset} is not a corpus, so it has no characters.")
+    return "".join(manifest.fields["tokens"].names or ())

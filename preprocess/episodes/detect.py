@@ -1,0 +1,49 @@
+"""Find the recordings in a source, and open each with its reader."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+
+from ...pipeline.errors import ShardlineError
+from ...pipeline.folders import walk_files
+from . import resnetgpt, table
+from .episode import ReadOptions, Recording
+from .npz import read_npz
+
+
+def find_recordings(
+    sources: Sequence[Path], options: ReadOptions, wants_frames: bool
+) -> list[Path]:
+    """Each recording's npz file, log or table."""
+    found = list(dict.fromkeys(path for source in sources for path in _found_in(source, options)))
+    logs = {path.parent: path for path in found if path.name == resnetgpt.LOG_NAME}
+    caches = {path.parent: path for path in found if path.name == resnetgpt.CACHE_NAME}
+    uncached = [path for folder, path in logs.items() if folder not in caches]
+    use_logs = wants_frames or any(path.stat().st_size for path in uncached)
+    doubles = {(caches if use_logs else logs)[folder] for folder in logs.keys() & caches.keys()}
+    return [path for path in found if path not in doubles]
+
+
+@lru_cache(1)  # A worker goes through a large file once, however many tasks it spans.
+def open_recording(path: Path, options: ReadOptions) -> Recording:
+    if path.suffix.lower() == ".npz":
+        return read_npz(path, options)
+    if path.suffix.lower() == ".json":
+        return resnetgpt.read_log(path, options)
+    return table.read_table(path, options)
+
+
+def _found_in(source: Path, options: ReadOptions) -> list[Path]:
+    if not source.is_dir():
+        return [source]
+    files = list(walk_files(source))
+    found = [f for f in files if f.suffix.lower() == ".npz" or f.name == resnetgpt.LOG_NAME]
+    taken = {path.parent for path in found}  # A table beside these is a report about them.
+    tables = [f for f in files if f.suffix.lower() in table.SUFFIXES and f.parent not in taken]
+    found += [path for path in tables if table.has_frames(path, options)]
+    if not found:
+        raise ShardlineError(
+            f"{source} holds no recording: no .npz file, no {resnetgpt.LOG_NAME}, and no CSV "
+            "file with frames."
+        )
+    return found

@@ -1,0 +1,218 @@
+"""The packing job for recorded play."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from ...pipeline.backbones.extractor import RESNETGPT, Extractor
+from ...pipeline.errors import ShardlineError
+from ...pipeline.files import hash_file, hash_json
+from ...pipeline.format.cells import encode_cell
+from ...pipeline.format.fields import Field
+from ..job import Reject, Sample
+from ..listing import (
+    FILE_COLUMNS,
+    SourceFiles,
+    absolute_sources,
+    listing_folder,
+    read_listing,
+    with_progress,
+    write_listing,
+)
+from .detect import find_recordings, open_recording
+from .episode import Episode, ReadOptions, Run
+from .frames import features, load_backbone, stored_frames
+from .npz import CACHE_LAYOUT
+from .survey import Signature, Survey, signature_of
+
+_LISTING = pa.schema(
+    [*FILE_COLUMNS, ("split", pa.string()), ("number", pa.int64()), ("problem", pa.string())]
+)
+_PROBES = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoreOptions:
+    encoding: str | None = None  # None keeps image files as they are, and stores the rest raw.
+    size: tuple[int, int] | None = None
+    extractor: Extractor | None = None
+    keep_frames: bool = False
+    shift_actions: bool = False
+
+
+@dataclass(frozen=True)
+class EpisodesJob:
+    listing: Path
+    count: int
+    steps: int
+    changed_at: float
+    input: dict[str, Any]
+    signature: Signature
+    recorded_fields: dict[str, Field]
+    reading: ReadOptions
+    storing: StoreOptions
+    device: str
+    threads: int
+
+    kind = "episodes"
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        fields, storing = dict(self.recorded_fields), self.storing
+        if "frames" in fields:
+            fields["frames"] = replace(fields["frames"], encoding=storing.encoding or "raw")
+        if storing.extractor:
+            fields["features"] = Field("sequence", dtype=storing.extractor.dtype)
+            if not storing.keep_frames:
+                del fields["frames"]
+        return fields
+
+    @property
+    def columns(self) -> dict[str, Field]:
+        return {"steps": Field("number", dtype="int64"), "split": Field("text")}
+
+    def __len__(self) -> int:
+        return self.count
+
+    def describe(self) -> dict[str, Any]:
+        return asdict(self.storing) | self.input
+
+    def with_encoding(self, encoding: str) -> Self:
+        return replace(self, storing=replace(self.storing, encoding=encoding))
+
+    def step_bytes(self) -> float:
+        """From the first step of a few episodes."""
+        sizes = []
+        for row in read_listing(self.listing, range(min(self.count, _PROBES))):
+            with suppress(ShardlineError):
+                values = self._values(self._episode(row), 1)
+                cells = [encode_cell(field, values[name]) for name, field in self.fields.items()]
+                sizes.append(sum(len(cell.content) for cell in cells))
+        return sum(sizes) / len(sizes) if sizes else 0
+
+    def load(self, positions: range) -> Iterator[Sample | Reject]:
+        for row in read_listing(self.listing, positions):
+            try:
+                episode = self._episode(row)
+                steps = episode.steps - self.storing.shift_actions
+                values = self._values(episode, steps)
+            except ShardlineError as error:
+                yield Reject(row["source"], str(error))
+            else:
+                yield Sample(row["source"], values, {"steps": steps, "split": row["split"]})
+
+    def _episode(self, row: dict[str, Any]) -> Episode:
+        if row["problem"]:
+            raise ShardlineError(row["problem"])
+        recording = open_recording(Path(os.fsdecode(row["path"])), self.reading)
+        episode: Episode = recording.episodes[row["number"]]
+        if (own := signature_of(episode)) != self.signature:
+            raise ShardlineError(
+                f"the episode is unlike the others: a step has {dict(own)}, and theirs "
+                f"{dict(self.signature)}"
+            )
+        return episode
+
+    def _values(self, episode: Episode, steps: int) -> dict[str, Any]:
+        """Iterators, which read nothing until the packer takes from them."""
+        tracks, storing, fields = episode.tracks, self.storing, self.fields
+        values: dict[str, Any] = {
+            name: tracks[name].read(0, steps) for name in fields if name in tracks
+        }
+        first = int(storing.shift_actions)
+        actions = np.asarray(next(tracks["actions"].read(first, first + steps)))
+        values["actions"] = iter([_numbered(actions, fields["actions"].names)])
+        if "frames" in fields:
+            values["frames"] = stored_frames(
+                values["frames"], storing.size, fields["frames"].encoding
+            )
+        if storing.extractor:
+            frames = tracks["frames"].read(0, steps)
+            values["features"] = features(frames, storing.extractor, self.device, self.threads)
+        return values
+
+
+@contextmanager
+def episodes_job(
+    sources: Sequence[Path],
+    reading: ReadOptions,
+    storing: StoreOptions,
+    *,
+    vocabulary: Path | None = None,
+    limit: int | None = None,
+    device: str = "auto",
+    threads: int = 1,
+) -> Iterator[EpisodesJob]:
+    sources = absolute_sources(sources)
+    wants_frames = bool(storing.encoding or storing.size or storing.extractor)
+    paths = find_recordings(sources, reading, wants_frames or reading.max_gap is not None)
+    files, survey = SourceFiles(sources), Survey(reading)
+    with listing_folder() as folder, ExitStack() as stack:
+        stack.callback(open_recording.cache_clear)
+        listing = folder / "listing.arrow"
+        rows = with_progress(islice(survey.rows(paths, files), limit), " episodes")
+        count = write_listing(listing, _LISTING, rows)
+        fields = survey.fields(vocabulary, storing.shift_actions)
+        storing = _settled(storing, survey, sources[0])
+        if storing.extractor:
+            import torch
+
+            stack.callback(load_backbone.cache_clear)
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(1)
+            storing = replace(storing, extractor=load_backbone(storing.extractor, device).extractor)
+        described: dict[str, Any] = {
+            "by": "pack-shards episodes",
+            "layout": ", ".join(survey.layouts),
+            "sources": [str(source) for source in sources],
+            "options": {key: value for key, value in asdict(reading).items() if value is not None},
+            "listing_hash": hash_file(listing),
+            "vocabulary_hash": hash_json(fields["actions"].names),
+        }
+        if list(survey.layouts) == [CACHE_LAYOUT]:
+            described["extractor"] = asdict(RESNETGPT)
+        yield EpisodesJob(
+            listing, count, survey.steps, files.changed_at, described, survey.signature, fields,
+            reading, storing, device, threads,
+        )  # fmt: skip
+
+
+def _settled(storing: StoreOptions, survey: Survey, source: Path) -> StoreOptions:
+    channels = dict(survey.signature).get("frames")
+    if channels is None:
+        if storing.size or storing.extractor or storing.encoding not in (None, "raw"):
+            raise ShardlineError(f"{source} has no frames for --size, --encoding or --features.")
+        return storing
+    can_keep_files = not survey.has_frame_arrays and not storing.size
+    if storing.encoding == "source" and not can_keep_files:
+        raise ShardlineError("--encoding source needs frames in image files, and no --size.")
+    encoding = storing.encoding or ("source" if can_keep_files else "raw")
+    if channels not in [(1,), (3,)] and (encoding != "raw" or storing.extractor):
+        raise ShardlineError(
+            f"The frames of {source} have {channels[0]} channels, so they can only be stored raw."
+        )
+    return replace(storing, encoding=encoding)
+
+
+def _numbered(actions: np.ndarray[Any, Any], names: tuple[str, ...] | None) -> Run:
+    if actions.dtype.kind == "f" and not np.isfinite(actions).all():
+        step = np.argwhere(~np.isfinite(actions))[0, 0]
+        raise ShardlineError(f"an action is not finite: step {step}")
+    if names is None:
+        return actions
+    if actions.dtype.kind == "U":
+        numbers = {name: number for number, name in enumerate(names)}
+        unknown = [name for name in actions.tolist() if name not in numbers]
+        actions = np.array([numbers.get(name, -1) for name in actions.tolist()], np.int64)
+    else:
+        unknown = actions[(actions < -1) | (actions >= len(names))].tolist()
+    if unknown:
+        raise ShardlineError(f"an action is not in the vocabulary: {unknown[0]!r}")
+    return actions
