@@ -62,7 +62,7 @@ def options(*decorators: Decorator) -> Decorator:
 
 
 def print_json(value: object) -> None:
-    click.echo(json.dumps(_finite(value), indent=2))
+    click.echo(json.dumps(finite(value), indent=2))
 
 
 def print_report(report: Mapping[str, object], as_json: bool) -> None:
@@ -89,10 +89,10 @@ def _readable(value: object) -> str:
     return printable(str(value))
 
 
-def _finite(value: object) -> object:
+def finite(value: object) -> object:
     """JSON has no NaN."""
     if isinstance(value, Mapping):
-        return {name: _finite(item) for name, item in value.items()}
+        return {name: finite(item) for name, item in value.items()}
     if isinstance(value, list):
-        return [_finite(item) for item in value]
+        return [finite(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value

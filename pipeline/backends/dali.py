@@ -16,7 +16,8 @@ from ..images import Codec
 from ..kernels import Integers
 from ..reading import read_field, read_stored
 from ..store import Lease
-from ..transforms.stages import Stage
+from ..transforms.image_batch import ImageBatch
+from ..transforms.stages import Cut, Stage
 from .dali_graph import can_run, define_pipeline, stage_inputs
 from .fusion import Fusion, ImagePlan
 from .native import NativeBackend
@@ -57,9 +58,9 @@ class DaliBackend:
         }
 
     def _run(self, lease: Lease, stages: Mapping[str, Sequence[Stage]]) -> Any:
-        inputs = {}
+        inputs, stages = {}, dict(stages)
         for number, name in enumerate(stages):
-            inputs[f"images{number}"] = self._images(lease, name)
+            inputs[f"images{number}"], stages[name] = self._feed(lease, name, stages[name])
             inputs |= stage_inputs(number, stages[name])
         with self._lock:
             try:
@@ -75,9 +76,17 @@ class DaliBackend:
                     read_field(lease, name)  # Unlike DALI, this names the bad sample.
                 raise ShardlineError(f"DALI could not load a batch: {error}") from error
 
-    def _images(self, lease: Lease, name: str) -> Any:
-        if lease.fields[name].encoding == "raw":
-            return read_field(lease, name, self._pool.allocate)
+    def _feed(
+        self, lease: Lease, name: str, stages: Sequence[Stage]
+    ) -> tuple[Any, Sequence[Stage]]:
+        """DALI's input, and the stages that are left to it."""
+        if lease.fields[name].encoding != "raw":
+            return self._files(lease, name), stages
+        if stages and isinstance(stages[0], Cut):  # So that only the crop's rows are read.
+            return stages[0].apply(ImageBatch.mapped(lease, name), np.empty).separate(), stages[1:]
+        return read_field(lease, name, self._pool.allocate), stages
+
+    def _files(self, lease: Lease, name: str) -> Any:
         files = read_stored(lease, name)
         for i in np.flatnonzero(lease.codecs(name) == Codec.VIEWER).tolist():
             # DALI would show these differently, so it gets them ready-made, as PPM.
