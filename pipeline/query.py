@@ -14,6 +14,7 @@ _SANDBOX: dict[str, str | bool | int | float | list[str]] = {
     "enable_external_access": False,
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
+    "temp_directory": "",  # Files in it would be readable.
     "lock_configuration": True,
 }
 

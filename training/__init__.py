@@ -1,4 +1,4 @@
-"""The one trainer, and the recipes that it runs."""
+"""The one trainer, the recipes that it runs, and the lineage of runs."""
 
 from typing import TYPE_CHECKING
 
@@ -6,10 +6,19 @@ from ..pipeline.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from .fitting import fit
+    from .lineage.listing import list_runs
+    from .lineage.own_loop import Run
     from .recipe import Recipe
     from .settings import Settings
 
-__all__ = ["Recipe", "Settings", "fit"]
+__all__ = ["Recipe", "Run", "Settings", "fit", "list_runs"]
 
 if not TYPE_CHECKING:
-    __getattr__ = lazy_exports(__name__, Recipe=".recipe", Settings=".settings", fit=".fitting")
+    __getattr__ = lazy_exports(
+        __name__,
+        Recipe=".recipe",
+        Settings=".settings",
+        fit=".fitting",
+        Run=".lineage.own_loop",
+        list_runs=".lineage.listing",
+    )

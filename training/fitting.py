@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -29,10 +30,12 @@ def fit(
     device: str = "auto",
     precision: str = "auto",
     workers: int = 2,
+    user: Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> dict[str, Any] | None:
     """Train in the folder `run`, or continue what is there. Other keywords change settings.
 
+    `user` holds keys of your own, for `shardline runs`.
     On rank 0, gives the run's `step`, `validation`, `best` validation and `weights` path.
     SIGINT and SIGTERM write a checkpoint, and then take their usual course.
     """
@@ -56,7 +59,7 @@ def fit(
         precision=precision,
         workers=workers,
     )
-    summary = launch(recipe_type, request)
+    summary = launch(recipe_type, request, user)
     if summary and summary["status"] == "stopped":
         signal.raise_signal(summary["signal"] or signal.SIGTERM)
     return summary

@@ -1,7 +1,9 @@
 """Start or continue a run, and keep its record up to date."""
 
 import logging
+from collections.abc import Mapping
 from contextlib import ExitStack, closing
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,8 +11,10 @@ import torch
 from ..pipeline.errors import ShardlineError
 from .building import add_advice, build_state
 from .hardware import choose_device
+from .lineage.recording import Recording, describe_failure, describe_origin
+from .lineage.trainer_runs import start_recording
 from .planning import Plan, Request, plan_run
-from .ranks import Ranks, join_ranks
+from .ranks import join_ranks
 from .recipe import Recipe
 from .run_folder import RunFolder, find_weights
 from .state import TrainingState
@@ -21,8 +25,10 @@ from .weights import load_matching, save_weights
 _log = logging.getLogger(__name__)
 
 
-def launch(recipe_type: type[Recipe], request: Request) -> dict[str, Any] | None:
-    """Train, and give a summary on rank 0."""
+def launch(
+    recipe_type: type[Recipe], request: Request, user: Mapping[str, Any] | None = None
+) -> dict[str, Any] | None:
+    """Train, and give a summary on rank 0. `user` holds the user's own keys, for the record."""
     run = RunFolder(request.run)
     with join_ranks(choose_device(request.device)) as ranks, ExitStack() as stack:
         if not ranks.is_first:
@@ -34,6 +40,7 @@ def launch(recipe_type: type[Recipe], request: Request) -> dict[str, Any] | None
         state, val_loader = build_state(plan, request.workers, ranks)
         if earlier is None and request.init:
             plan.record["init"] |= load_matching(state.model, find_weights(request.init))
+            plan.record["init"] |= describe_origin(request.init)
         if ranks.is_first:
             stack.enter_context(run.locked())
         if run.resumable_record() != earlier:
@@ -44,7 +51,11 @@ def launch(recipe_type: type[Recipe], request: Request) -> dict[str, Any] | None
         precision = plan.record["execution"]["precision"]
         trainer = Trainer(state, val_loader, run, ranks, precision)
         _announce(plan, state)
-        return _train(trainer, state, plan, run, ranks)
+        if not ranks.is_first:
+            with StopRequest() as stop:
+                trainer.train(stop)
+            return None
+        return _train(trainer, state, run, start_recording(run, plan, state, earlier, user or {}))
 
 
 def _resume(state: TrainingState, run: RunFolder) -> None:
@@ -73,35 +84,37 @@ def _announce(plan: Plan, state: TrainingState) -> None:
 
 
 def _train(
-    trainer: Trainer, state: TrainingState, plan: Plan, run: RunFolder, ranks: Ranks
-) -> dict[str, Any] | None:
+    trainer: Trainer, state: TrainingState, run: RunFolder, recording: Recording
+) -> dict[str, Any]:
     def record(status: str, **details: Any) -> dict[str, Any]:
         outcome = {"status": status, "step": state.step, **details}
         outcome |= {"validation": state.validation, "best": state.best}
-        run.write_record(plan.record | outcome)
+        checkpoints = [run.checkpoint_path(step) for step in run.checkpoint_steps()[-1:]]
+        recording.write(
+            outcome, run.model_path if status == "finished" else next(iter(checkpoints), None)
+        )
         return outcome
 
     with StopRequest() as stop:
-        if not ranks.is_first:
-            trainer.train(stop)
-            return None
         record("running")
         run.rewind_metrics(state.step)
         trainer.prune()
         try:
             trainer.train(stop)
-        except Exception as error:
-            add_advice(error)
-            record("failed", error=str(error))
+            if is_finished := state.step >= state.recipe.settings.steps:
+                _save_model(state, run.model_path)
+        except BaseException as error:
+            if isinstance(error, Exception):
+                add_advice(error)
+            record(**describe_failure(error))
             raise
-        if state.step < state.recipe.settings.steps:
+        if not is_finished:
             _log.info("Stopped at step %d. Run the same command to continue.", state.step)
-            outcome, weights = record("stopped", signal=stop.signal), find_weights(run.path)
-        else:
-            weights = run.model_path
-            with closing(state.batches()) as batches:
-                recipe, model = state.recipe._finish(state.model, batches)
-            details = {"step": state.step, "classes": state.classes}
-            save_weights(weights, recipe, model.state_dict(), details)
-            outcome = record("finished")
-    return {"run": str(run.path), **outcome, "weights": str(weights)}
+        outcome = record("finished") if is_finished else record("stopped", signal=stop.signal)
+    return {"run": str(run.path), **outcome, "weights": str(find_weights(run.path))}
+
+
+def _save_model(state: TrainingState, path: Path) -> None:
+    with closing(state.batches()) as batches:
+        recipe, model = state.recipe._finish(state.model, batches)
+    save_weights(path, recipe, model.state_dict(), {"step": state.step, "classes": state.classes})

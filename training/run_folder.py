@@ -1,8 +1,10 @@
-"""The files of a run: its record, its metrics, its checkpoints and its final weights."""
+"""The files of a run: its record, metrics, notes, evaluations, checkpoints and final weights."""
 
 import json
 import math
+import os
 import re
+import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,8 +12,10 @@ from typing import Any
 
 from ..pipeline.errors import ShardlineError, check_version
 from ..pipeline.files import read_json, take_lock, write_atomically, write_json
+from .board import Board
 
 VERSION = 1
+RECORD_NAME = "run.json"
 
 _FORMAT = "shardline run"
 
@@ -20,9 +24,12 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.model_path = path / "model.safetensors"
-        self._record_path = path / "run.json"
-        self._metrics_path = path / "metrics.jsonl"
+        self.record_path = path / RECORD_NAME
+        self.metrics_path = path / "metrics.jsonl"
+        self.notes_path = path / "notes.json"
+        self.evaluations_path = path / "evaluations.jsonl"
         self._checkpoints = path / "checkpoints"
+        self._board: Board | None = None
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -31,22 +38,51 @@ class RunFolder:
         try:
             yield
         finally:
+            if self._board:
+                self._board.close()
             lock.release()
+
+    def is_locked(self) -> bool:
+        """Whether a process trains here. It changes nothing, so it works in a read-only folder."""
+        if os.name != "posix":
+            return (self.path / ".lock").exists()
+        import fcntl
+
+        try:
+            with (self.path / ".lock").open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except FileNotFoundError:
+            return False
+        except OSError:  # Held, or on a file system that cannot tell.
+            return True
+        return False
+
+    def record(self) -> dict[str, Any]:
+        if not self.record_path.is_file():
+            cause = f"it has no {RECORD_NAME}" if self.path.exists() else "there is no such folder"
+            raise ShardlineError(f"{self.path} is not a run: {cause}.")
+        record = read_json(self.record_path)
+        if record.get("format") != _FORMAT:
+            raise ShardlineError(f"{self.record_path} is another program's.")
+        check_version(record.get("version"), VERSION, self.record_path)
+        return record
 
     def resumable_record(self) -> dict[str, Any] | None:
         """The record of the run to continue, or None if training starts from its first step."""
-        record = read_json(self._record_path) if self._record_path.exists() else None
+        record = read_json(self.record_path) if self.record_path.exists() else None
         if record is not None and record.get("format") != _FORMAT:
-            raise ShardlineError(f"{self._record_path} is another program's. Choose another --run.")
+            raise ShardlineError(f"{self.record_path} is another program's. Choose another --run.")
+        if record and "recipe" not in record and not self.checkpoint_steps():
+            raise ShardlineError(f"{self.path} holds a run of another loop. Choose another --run.")
         if record and self.checkpoint_steps():
-            check_version(record.get("version"), VERSION, self._record_path)
+            check_version(record.get("version"), VERSION, self.record_path)
             if (
                 missing := {"recipe", "preset", "settings", "data", "transforms", "execution"}
                 - record.keys()
             ):
-                raise ShardlineError(f"{self._record_path} is damaged: it lacks {min(missing)!r}.")
+                raise ShardlineError(f"{self.record_path} is damaged: it lacks {min(missing)!r}.")
             return record
-        foreign_metrics = self._metrics_path.exists() and not record
+        foreign_metrics = self.metrics_path.exists() and not record
         if foreign_metrics or self.model_path.exists() or self.checkpoint_steps():
             raise ShardlineError(
                 f"{self.path} holds results, but no run to continue. Choose another --run."
@@ -54,23 +90,69 @@ class RunFolder:
         return None
 
     def is_finished(self) -> bool:
-        has_files = self.model_path.exists() and self._record_path.exists()
-        return has_files and read_json(self._record_path).get("status") == "finished"
+        has_files = self.model_path.exists() and self.record_path.exists()
+        return has_files and read_json(self.record_path).get("status") == "finished"
 
     def write_record(self, record: Mapping[str, Any]) -> None:
-        write_json(self._record_path, {"format": _FORMAT, "version": VERSION} | dict(record))
+        write_json(self.record_path, {"format": _FORMAT, "version": VERSION} | dict(record))
 
     def append_metrics(self, line: Mapping[str, Any]) -> None:
-        with self._metrics_path.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(line) + "\n")
+        with self.metrics_path.open("a", encoding="utf-8") as file:
+            file.write(json.dumps({**line, "time": round(time.time(), 3)}) + "\n")
+        if self._board:
+            self._board.add(line)
+
+    def metrics(self) -> list[dict[str, Any]]:
+        return _read_lines(self.metrics_path)
+
+    def latest_metrics(self) -> list[dict[str, Any]]:
+        """The last few dozen lines, at a cost that does not grow with the run."""
+        return _read_lines(self.metrics_path, last_bytes=8192)
 
     def rewind_metrics(self, step: int) -> None:
         """Forget the steps after `step`, which will run again, and a line torn by a kill."""
         lines = (
-            self._metrics_path.read_bytes().splitlines(True) if self._metrics_path.exists() else []
+            self.metrics_path.read_bytes().splitlines(True) if self.metrics_path.exists() else []
         )
         kept = [line for line in lines if _step_of(line) <= step]
-        write_atomically(self._metrics_path, b"".join(kept))
+        write_atomically(self.metrics_path, b"".join(kept))
+        self._board = Board(self.path / "tensorboard", step)
+
+    def notes(self) -> dict[str, Any]:
+        """Apart from the record, which a process that is still training would write over."""
+        if not self.notes_path.exists():
+            return {}
+        notes = read_json(self.notes_path)
+        check_version(notes.pop("version", None), VERSION, self.notes_path)
+        return notes
+
+    def annotate(self, changes: Mapping[str, Any], user: Mapping[str, Any]) -> dict[str, Any]:
+        """Empty text removes a note."""
+        from filelock import FileLock
+
+        with FileLock(self.path / ".notes.lock"):
+            notes = self.notes() | dict(changes)
+            notes = {name: value for name, value in notes.items() if value != ""}
+            notes["user"] = notes.get("user", {}) | dict(user)
+            write_json(self.notes_path, {"version": VERSION} | notes)
+        return notes
+
+    def evaluations(self) -> list[dict[str, Any]]:
+        lines = _read_lines(self.evaluations_path)
+        for line in lines:
+            check_version(line.get("version"), VERSION, self.evaluations_path)
+        return lines
+
+    def append_evaluation(self, evaluation: Mapping[str, Any]) -> None:
+        line = json.dumps({"version": VERSION, "time": time.time(), **evaluation})
+        with self.evaluations_path.open("a+b") as file:
+            file.seek(max(0, file.tell() - 1))
+            is_torn = file.read(1) not in (b"", b"\n")
+            file.write(b"\n" * is_torn + line.encode() + b"\n")
+
+    def view_path(self, key: str) -> Path:
+        """Which samples a view holds, where that is too much for the record."""
+        return self.path / "views" / f"{Path(key).name}.npz"
 
     def checkpoint_path(self, step: int) -> Path:
         return self._checkpoints / f"step-{step:09d}.safetensors"
@@ -104,8 +186,34 @@ def find_weights(model: Path) -> Path:
     raise ShardlineError(f"{model} holds no checkpoint. Name a run folder or a weights file.")
 
 
-def _step_of(line: bytes) -> float:
+def run_of_weights(weights: Path) -> RunFolder | None:
+    """The run that wrote a weights file, if the file is still where the run put it."""
+    weights = weights.resolve()
+    is_checkpoint = weights.parent.name == "checkpoints"
+    run = RunFolder(weights.parent.parent if is_checkpoint else weights.parent)
+    return (
+        run if (is_checkpoint or weights == run.model_path) and run.record_path.exists() else None
+    )
+
+
+def _read_lines(path: Path, last_bytes: int | None = None) -> list[dict[str, Any]]:
+    """Without a line that is torn, as by a kill or by reading while it is written."""
     try:
-        return float(json.loads(line)["step"]) if line.endswith(b"\n") else math.inf
-    except (ValueError, LookupError, TypeError):
-        return math.inf
+        with path.open("rb") as file:
+            if last_bytes:
+                file.seek(max(0, file.seek(0, os.SEEK_END) - last_bytes))
+            return [value for line in file if (value := _parsed(line))]
+    except FileNotFoundError:
+        return []
+
+
+def _parsed(line: bytes) -> dict[str, Any] | None:
+    try:
+        value = json.loads(line)
+        return value if line.endswith(b"\n") and isinstance(value["step"], int) else None
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return None
+
+
+def _step_of(line: bytes) -> float:
+    return value["step"] if (value := _parsed(line)) else math.inf

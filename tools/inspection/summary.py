@@ -6,10 +6,10 @@ from pathlib import Path
 import click
 from tqdm import tqdm
 
-from ..pipeline.format.fields import Field, field_to_json
-from ..pipeline.format.manifest import REJECTS_NAME, Manifest
-from ..pipeline.units import format_bytes
-from .common import PATH, json_option, print_json, print_report, printable
+from ...pipeline.format.fields import Field, field_to_json
+from ...pipeline.format.manifest import REJECTS_NAME, Manifest
+from ...pipeline.units import format_bytes
+from ..common import PATH, json_option, print_json, print_report, printable
 
 _MAX_LINES = 50
 
@@ -62,7 +62,7 @@ def _describe(field: Field) -> str:
 @json_option
 def verify(dataset: Path, as_json: bool) -> None:
     """Check every file against its hash, and name the damaged shards and samples."""
-    from ..pipeline.format.verify import verify_shard
+    from ...pipeline.format.verify import verify_shard
 
     manifest = Manifest.read(dataset)
     damage, first = [], 0

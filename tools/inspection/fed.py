@@ -1,0 +1,164 @@
+"""Tiles of samples as a run's model gets them, after its transforms."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ...pipeline import Dataset, Loader, transforms
+from ...pipeline.batch import Batch, Transform
+from ...pipeline.errors import ShardlineError
+from ...pipeline.format.fields import is_reserved
+from ...pipeline.format.index import SOURCE
+from ...pipeline.transforms.base import StockTransform
+from ...training.lineage.tracing import FedStep, recorded_feeds
+from ...training.recipe import Recipe
+from ...training.recipes import RECIPES, built_in_recipe, recipe_name
+from ...training.run_folder import RunFolder
+from ...training.settings import make_settings
+from .tiles import Tile, make_tile
+
+# At the end of a pipeline, these only put the same content in another form.
+_RECODINGS = (transforms.Normalize, transforms.Rescale, transforms.OneHot, transforms.CostVolume)
+
+
+def recorded_transforms(
+    record: Mapping[str, Any], feed: Mapping[str, Any], named: type[Recipe] | None
+) -> tuple[list[Transform], str | None]:
+    """The transforms that change what there is to see, and a warning if some cannot be had.
+
+    Nothing in a record makes us run a user's code: their recipe must be `named`.
+    """
+    name, entries, warning = record.get("recipe"), feed["transforms"], None
+    if named is not None and recipe_name(named) != name:
+        raise ShardlineError(f"The run trained the recipe {name}, not {recipe_name(named)}.")
+    own = next((i for i, entry in enumerate(entries) if not entry["is_stock"]), None)
+    if own is not None and (named or name in RECIPES):
+        kind = named or built_in_recipe(str(name))
+        recipe = kind(make_settings(kind.Settings, record["settings"]))
+        is_pretraining = feed["first_step"] <= recipe._pretrain_steps
+        found = list(
+            recipe._pretraining_transforms() if is_pretraining else recipe.transforms(training=True)
+        )
+    else:
+        found = [_stock(**entry["transform"]) for entry in entries[:own]]
+        if own is not None:
+            advice = (
+                f" To run it, add --recipe FILE.py:{name.removeprefix('user:')}." if name else ""
+            )
+            first = entries[own]["transform"]["name"]
+            warning = f"Shown as they are before {first}, which is your own code.{advice}"
+    while found and isinstance(found[-1], _RECODINGS):
+        found.pop()
+    return found, warning
+
+
+def step_tiles(fed: FedStep, rows: slice, chosen: list[Transform]) -> list[Tile]:
+    """Some rows of a step's global batch."""
+    size = fed.feed["loader"]["batch_size"]
+    wanted = range(len(fed.index))[rows]
+
+    def load(rank: int, ranks: int) -> Batch:
+        arguments = fed.feed["loader"] | {
+            "batch_size": size // ranks,
+            "weights": fed.loader._weights,
+        }
+        loader = Loader(
+            fed.loader._data,
+            **arguments,
+            transforms=chosen,
+            backend="native",
+            workers=0,
+            rank=rank,
+            world_size=ranks,
+        )
+        loader.load_state_dict(fed.feed["state"] | {"epoch": fed.epoch, "position": fed.start})
+        return next(iter(loader))
+
+    if all(isinstance(each, StockTransform) for each in chosen):
+        # As one of as many ranks as there are rows, a loader reads that row alone.
+        return _tiles(fed.loader._data, (load(row, size) for row in wanted))
+    return _tiles(fed.loader._data, [load(0, 1)])[rows]  # A user's transform may mix rows.
+
+
+def feed_for(run: Path, dataset: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A run's record, and the phase that trained on `dataset`, or else the last."""
+    record = RunFolder(run).record()
+    feeds, fingerprint = recorded_feeds(RunFolder(run), record), Dataset(dataset).fingerprint
+    own = [feed for feed in feeds if feed["dataset"]["fingerprint"] == fingerprint]
+    return record, (own or feeds)[-1]
+
+
+def run_view(data: Dataset, feed: Mapping[str, Any]) -> Dataset:
+    """Cut into windows, if the run's data was."""
+    return data.windows(**feed["view"]["windowing"]) if "windowing" in feed["view"] else data
+
+
+def transformed_tiles(
+    data: Dataset, feed: Mapping[str, Any], chosen: list[Transform], seed: int
+) -> list[Tile]:
+    fields = feed["loader"]["fields"]
+    loader = Loader(
+        data,
+        len(data),
+        shuffle=False,
+        seed=seed,
+        transforms=chosen,
+        fields=fields,
+        backend="native",
+        workers=0,
+    )
+    return _tiles(data, loader)
+
+
+def _stock(name: str, **parameters: Any) -> Transform:
+    if name not in transforms.__all__:
+        raise ShardlineError(f"This release has no transform {name!r}. Upgrade Shardline.")
+    values = {key: tuple(x) if isinstance(x, list) else x for key, x in parameters.items()}
+    transform: Transform = getattr(transforms, name)(**values)
+    return transform
+
+
+def _tiles(data: Dataset, batches: Iterable[Batch]) -> list[Tile]:
+    tiles = []
+    for batch in batches:
+        index = batch["index"].tolist()
+        fields = dict(data.fields)
+        for row, source in enumerate(data.take(index).column(SOURCE).to_pylist()):
+            sample = {
+                name: _plain(values[row])
+                for name, values in batch.items()
+                if not is_reserved(name) and _has_rows(values, len(index))
+            }
+            start = 0
+            if "_start" in batch:
+                start, mask = int(batch["_start"][row]), batch["mask"][row].numpy()
+                source += f", from step {start}"
+                for name, value in sample.items():
+                    if getattr(value, "shape", ())[:1] == mask.shape and name in fields:
+                        sample[name], fields[name] = (
+                            value[mask],
+                            replace(fields[name], type="sequence"),
+                        )
+            tiles.append(make_tile(sample, fields, source, start))
+    return tiles
+
+
+def _has_rows(values: object, count: int) -> bool:
+    shape = (
+        values.shape
+        if torch.is_tensor(values)
+        else [len(values)]
+        if isinstance(values, list)
+        else []
+    )
+    return list(shape[:1]) == [count]
+
+
+def _plain(value: Any) -> Any:
+    if not torch.is_tensor(value):
+        return value
+    value = value.float() if value.dtype == torch.bfloat16 else value
+    return value.numpy(force=True) if value.ndim else value.item()

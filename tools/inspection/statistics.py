@@ -1,0 +1,175 @@
+"""Facts about each field of a dataset."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from ...pipeline import Dataset, Field
+from .duplicates import find_duplicates
+from .moments import Moments, distribution
+from .reading import (
+    Steps,
+    class_name,
+    is_disparity,
+    is_picture,
+    is_writing,
+    read_arrays,
+    scalar_columns,
+    stored_parts,
+    stored_shapes,
+)
+
+READ_BYTES = 1 << 28  # Of each array field, unless all is asked for.
+
+_FEW = 32  # Up to so many values are classes, and up to so many columns are told apart.
+_COMMONEST = 20
+
+
+def dataset_statistics(data: Dataset, exact: bool = False) -> dict[str, Any]:
+    """What is in the index covers every sample. The arrays' values may cover an even share."""
+    fields = {}
+    for name in dict.fromkeys([*data.fields, *scalar_columns(data)]) if len(data) else ():
+        field = data.fields.get(name)
+        if field is None or field.type in ("text", "number"):
+            if (column := data.column(name)).null_count < len(column):
+                fields[name] = _scalar_facts(column, field)
+        else:
+            fields[name] = _sizes(data, name) | (
+                _values(data, name, exact) if field.is_array else {}
+            )
+    return {"samples": len(data), "fields": fields, "duplicates": find_duplicates(data)}
+
+
+def _scalar_facts(column: pa.ChunkedArray, field: Field | None) -> dict[str, Any]:
+    facts: dict[str, Any] = {"missing": column.null_count} if column.null_count else {}
+    column = column.drop_null()
+    distinct = pc.count_distinct(column).as_py()
+    is_text = pa.types.is_large_string(column.type)
+    is_class = not pa.types.is_floating(column.type) and (
+        distinct <= _FEW or bool(field and field.names)
+    )
+    if is_text and field:
+        characters: Counter[str] = Counter()
+        for chunk in column.chunks:
+            for first in range(0, len(chunk), 4096):
+                characters.update("".join(chunk[first : first + 4096].to_pylist()))
+        lengths = np.asarray(pc.utf8_length(column))
+        facts |= {"length": distribution(lengths), "characters": _counted(characters)}
+    if is_text or is_class:
+        table = pa.Table.from_struct_array(pc.value_counts(column))
+        table = table.sort_by([("counts", "descending"), ("values", "ascending")])
+        common = table[: distinct if is_class else _COMMONEST].to_pydict()
+        counts = dict(zip(common["values"], common["counts"], strict=True))
+        return facts | {"values": _counted(counts, field) | {"distinct": distinct}}
+    moments = Moments()
+    moments.add(np.asarray(column).reshape(-1, 1))
+    return facts | _numeric_facts(moments)
+
+
+def _counted(counts: Mapping[Any, int], field: Field | None = None) -> dict[str, Any]:
+    """The commonest first. A class that never occurs is listed too, with 0."""
+    absent = dict.fromkeys(range(len((field and field.names) or ())), 0)
+    ordered = sorted((absent | dict(counts)).items(), key=lambda item: (-item[1], item[0]))
+    return {"distinct": len(counts), "counts": [[class_name(field, x), n] for x, n in ordered]}
+
+
+def _sizes(data: Dataset, name: str) -> dict[str, Any]:
+    field = data.fields[name]
+    sizes = [
+        np.add.reduceat(np.asarray(parts.field("size"), np.int64), counts.cumsum() - counts)
+        for parts, counts in stored_parts(data, name)
+    ]
+    facts: dict[str, Any] = {}
+    if field.is_array:
+        shapes = stored_shapes(data, name)
+        lengths = [str(axis[0]) if (axis == axis[0]).all() else "?" for axis in shapes.T]
+        facts["shape"] = f"{field.dtype} {'×'.join(lengths)}"
+        for label, length, axis in zip(_axis_names(name, field), lengths, shapes.T, strict=False):
+            if length == "?":
+                facts[label] = distribution(axis)
+        if field.type == "sequence":
+            facts["all_steps"] = int(shapes[:, 0].sum())
+    return facts | {"bytes": distribution(np.concatenate(sizes))}
+
+
+def _axis_names(name: str, field: Field) -> list[str]:
+    axes, is_map = len(field.shape or ()), is_picture(field) or is_disparity(name, field)
+    names = ["steps"] if field.type == "sequence" or (is_map and axes == 4) else []
+    names += ["height", "width", "channels"] if is_map else []
+    return names + [f"axis_{axis}" for axis in range(len(names), axes)]
+
+
+def _values(data: Dataset, name: str, exact: bool) -> dict[str, Any]:
+    field, shapes = data.fields[name], stored_shapes(data, name)
+    dtype, axes, last = np.dtype(field.dtype), shapes.shape[1], (field.shape or ())[-1]
+    total = float(shapes.prod(axis=1, dtype=float).sum())
+    if not total:
+        return {}
+    is_grey = is_picture(field) and axes - (field.type == "sequence") == 2
+    is_timed_row = axes == 2 and field.type == "sequence" and last and last <= _FEW
+    width = last if last and ((is_picture(field) and not is_grey) or is_timed_row) else 1
+    is_class = (
+        dtype.kind in "biu"
+        and not is_picture(field)
+        and (field.names or (axes == 1 and name == "actions") or dtype.kind == "b")
+    )
+    moments, counts, read = Moments(), Counter[Any](), 0
+    share = 1 if exact else min(1, READ_BYTES / (total * dtype.itemsize))
+    for values in _pieces(data, name, share, total * dtype.itemsize / len(data)):
+        read += values.size
+        if is_class:
+            counts.update(
+                dict(zip(*(x.tolist() for x in np.unique(values, return_counts=True)), strict=True))
+            )
+        else:
+            moments.add(values.reshape(-1, width))
+    facts: dict[str, Any]
+    if is_class:
+        facts = {"characters" if is_writing(name, field) else "values": _counted(counts, field)}
+    elif is_picture(field):
+        facts = {"channel_means": moments.means(), "channel_stds": moments.deviations()}
+    elif is_disparity(name, field):
+        facts = _numeric_facts(moments, counts_gaps=False) | {
+            "coverage": moments.finite / max(1, read)
+        }
+    else:
+        facts = _numeric_facts(moments)
+        if width > 1:
+            facts |= {"column_means": moments.means(), "column_stds": moments.deviations()}
+    return facts | ({"share_read": read / total} if read < total else {})
+
+
+def _numeric_facts(moments: Moments, counts_gaps: bool = True) -> dict[str, Any]:
+    facts: dict[str, Any] = {"range": moments.distribution()} if moments.finite else {}
+    return facts | ({"not_finite": moments.gaps} if moments.gaps and counts_gaps else {})
+
+
+def _pieces(data: Dataset, name: str, share: float, sample_bytes: float) -> Iterator[NDArray[Any]]:
+    """About `share` of a field's values, from all over the dataset."""
+    count = (
+        len(data)
+        if data.fields[name].type == "sequence" and share == 1
+        else math.ceil(len(data) * share)
+    )
+    if data.fields[name].type == "sequence":
+        count = max(count, min(len(data), 64))  # A few long episodes each give a part.
+    # At random, since data often repeats with some period, as classes dealt in turn do.
+    positions = np.sort(np.random.default_rng(0).choice(len(data), count, replace=False))
+    if data.fields[name].type != "sequence":
+        for arrays in read_arrays(data, name, positions, sample_bytes):
+            yield (
+                np.concatenate([x.ravel() for x in arrays]) if isinstance(arrays, list) else arrays
+            )
+        return
+    for position in positions.tolist():
+        steps = Steps(data, position, name)
+        pieces = steps.pieces()
+        wanted = min(len(pieces), math.ceil(len(pieces) * share * len(data) / count))
+        for number in range(wanted):
+            yield steps[pieces[(2 * number + 1) * len(pieces) // (2 * wanted)]]

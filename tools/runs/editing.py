@@ -1,0 +1,85 @@
+"""`shardline runs annotate` and `import`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ...pipeline.errors import ShardlineError
+from ...training.lineage.filters import parse_value
+from ...training.lineage.listing import name_under
+from ...training.run_folder import RunFolder
+from ..common import PATH, json_option, print_json, print_report, printable
+
+
+def _keys(
+    context: click.Context, option: click.Parameter, pairs: tuple[str, ...]
+) -> dict[str, Any]:
+    parts = [pair.partition("=") for pair in pairs]
+    if bad := next(("".join(part) for part in parts if not (part[0] and part[1])), None):
+        raise click.BadParameter(f"write KEY=VALUE, not {bad!r}.")
+    return {key: parse_value(value) if value else None for key, _, value in parts}
+
+
+user_option = click.option(
+    "--user", multiple=True, callback=_keys, metavar="KEY=VALUE", help="Record a key of your own."
+)
+
+
+@click.command()
+@click.argument("folders", nargs=-1, required=True, type=PATH, metavar="RUN...")
+@click.option("--tag", help="A number or a word. An empty one removes it.")
+@click.option("--remark", help="Any text. An empty one removes it.")
+@user_option
+@json_option
+def annotate(
+    folders: tuple[Path, ...],
+    tag: str | None,
+    remark: str | None,
+    user: dict[str, Any],
+    as_json: bool,
+) -> None:
+    """Give runs a tag, a remark or keys of your own, even while they train."""
+    changes = {} if tag is None else {"tag": parse_value(tag)}
+    changes |= {} if remark is None else {"remark": remark}
+    if not changes and not user:
+        raise click.UsageError("Give --tag, --remark or --user.")
+    runs = [RunFolder(folder) for folder in folders]
+    for run in runs:
+        run.record()  # A mistyped name then changes no run.
+    notes = [{"run": str(run.path)} | run.annotate(changes, user) for run in runs]
+    if as_json:
+        print_json(notes)
+
+
+@click.command("import")
+@click.argument("source", type=PATH)
+@click.option("--out", type=PATH, required=True, help="The folder that gets a folder for each run.")
+@json_option
+def import_runs(source: Path, out: Path, as_json: bool) -> None:
+    """Convert MindInsight's _lineage files under SOURCE. Importing again brings them up to date."""
+    from ...training.lineage.mindinsight import find_lineage_files, read_lineage
+
+    found = find_lineage_files(source)
+    root = source.parent if source.is_file() else source
+    problems = []
+    for folder, files in found.items():
+        try:
+            record = read_lineage(files) | {"imported_from": str(folder.resolve())}
+            _store(RunFolder(out / name_under(root, folder)), record)
+        except (ShardlineError, OSError) as error:
+            problems.append(printable(str(error)))
+    report = {"imported": len(found) - len(problems), "failed": len(problems), "out": str(out)}
+    print_report(report, as_json)
+    if problems:
+        raise ShardlineError("\n  ".join(["These were not imported:", *problems]))
+
+
+def _store(run: RunFolder, record: dict[str, Any]) -> None:
+    if run.record_path.exists():
+        earlier = run.record()
+        is_same = "imported_from" in earlier and earlier.get("started") == record.get("started")
+        if not is_same:
+            raise ShardlineError(f"{run.path} already holds another run. Choose another --out.")
+    run.path.mkdir(parents=True, exist_ok=True)
+    run.write_record(record)

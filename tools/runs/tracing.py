@@ -1,0 +1,69 @@
+"""`shardline runs trace`."""
+
+import logging
+from pathlib import Path
+
+import click
+
+from ...training.recipes import named_recipe
+from ...training.run_folder import RunFolder
+from ..common import PATH, POSITIVE, json_option, print_json
+from ..inspection.commands import recipe_option
+from ..tables import print_table
+
+_log = logging.getLogger(__name__)
+
+
+@click.command()
+@click.argument("folder", type=PATH, metavar="RUN")
+@click.option("--step", type=POSITIVE, help="List this step's samples, of all ranks.")
+@click.option("--source", metavar="NAME", help="List the steps that saw this file.")
+@click.option("--out", type=PATH, help="With --step: draw the samples into this .png or .jpg.")
+@click.option("--plain", is_flag=True, help="Draw them as stored, not as the model got them.")
+@recipe_option
+@click.option("--data", "moved", type=PATH, multiple=True, help="The dataset, if it has moved.")
+@json_option
+def trace(
+    folder: Path,
+    step: int | None,
+    source: str | None,
+    out: Path | None,
+    plain: bool,
+    code: str | None,
+    moved: tuple[Path, ...],
+    as_json: bool,
+) -> None:
+    """Find the samples of a step, or the steps that saw a file. Steps count from 1."""
+    if (step is None) == (source is None) or (out and step is None):
+        raise click.UsageError("Give either --step, with --out if you like, or --source.")
+    if (plain or code) and not out:
+        raise click.UsageError("--plain and --recipe need --out.")
+
+    from ...training.lineage.tracing import Trace
+    from ..inspection.fed import recorded_transforms, step_tiles
+    from ..inspection.sheet import check_target, write_sheet
+
+    traced = Trace(RunFolder(folder), moved)
+    if step is None:
+        rows = traced.source(str(source))
+    else:
+        fed = traced.step(step)
+        rows = [{"step": step, "epoch": fed.epoch + 1} | sample for sample in fed.samples()]
+        if out:
+            check_target(out)
+            named = named_recipe(code) if code else None
+            transforms, warning = (
+                ([], None) if plain else recorded_transforms(fed.record, fed.feed, named)
+            )
+            if warning:
+                _log.warning("%s", warning)
+            write_sheet(step_tiles(fed, slice(None), transforms), out)
+    if as_json:
+        print_json(rows)
+    elif rows:
+        columns = list(dict.fromkeys(name for row in rows for name in row))
+        print_table(columns, ([row.get(name) for name in columns] for row in rows), whole=True)
+    if not rows:
+        click.echo(
+            f"The dataset has {source}, but no step up to {traced.last_step:,} saw it.", err=True
+        )

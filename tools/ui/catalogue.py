@@ -1,0 +1,109 @@
+"""The runs and datasets that the page may show. Every path that is read passes through here."""
+
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from ...pipeline import Dataset
+from ...pipeline.errors import ShardlineError
+from ...pipeline.format.manifest import MANIFEST_NAME, REJECTS_NAME, Manifest
+from ...training.lineage.listing import find_folders, name_under
+from ...training.lineage.rows import Row, read_row
+from ...training.run_folder import RECORD_NAME, RunFolder
+
+
+class OutsideError(ShardlineError):
+    """A path, or a link, leads out of the served folders."""
+
+
+class Catalogue:
+    def __init__(self, paths: Sequence[Path]) -> None:
+        if missing := next((path for path in paths if not path.is_dir()), None):
+            raise ShardlineError(f"{missing} is not a folder. Name one with datasets or runs.")
+        self._roots = [path.resolve() for path in paths]
+        self._base = Path(os.path.commonpath(self._roots))
+        self._folders: dict[tuple[str, str], Path] = {}  # By marker and name.
+        self._rows: dict[str, tuple[object, Row]] = {}
+        self._lock = threading.Lock()
+
+    def rows(self) -> tuple[list[Row], list[str]]:
+        """The runs, and why others cannot be read. Only those that have changed are read again."""
+        problems = []
+        with self._lock:
+            known, self._rows = self._rows, {}
+            for name, folder in self._scan(RECORD_NAME):
+                try:
+                    stamp = self._stamp(folder)
+                    earlier, row = known.get(name, (None, {}))
+                    if stamp != earlier or row["status"] == "running":  # A kill changes no file.
+                        row = read_row(RunFolder(folder), name)
+                    self._rows[name] = stamp, row
+                except (ShardlineError, OSError) as error:
+                    problems.append(str(error))
+            return [row for _, row in self._rows.values()], problems
+
+    def run(self, name: str) -> RunFolder:
+        folder = self._find(RECORD_NAME, name)
+        self._stamp(folder)
+        return RunFolder(folder)
+
+    def dataset_names(self) -> list[str]:
+        return [name for name, _ in self._scan(MANIFEST_NAME)]
+
+    def dataset_folder(self, name: str) -> Path:
+        return self.checked_dataset(self._find(MANIFEST_NAME, name))
+
+    def dataset(self, name: str, where: str | None) -> Dataset:
+        data = Dataset(self.dataset_folder(name))
+        return data.where(where) if where else data
+
+    def checked_dataset(self, folder: Path) -> Path:
+        """Its shards may be links, or tars that were indexed where they lie."""
+        for path in (folder, folder / MANIFEST_NAME, folder / REJECTS_NAME):
+            self.checked(path)
+        for shard in Manifest.read(folder).shards:
+            for file in shard.files.values():
+                self.checked(file.path(folder))
+        return folder
+
+    def checked(self, path: Path) -> Path:
+        if not self._holds(path):
+            raise OutsideError(
+                f"{path} leads outside the served folders. To see it, name the folder that it "
+                "lies in too: shardline ui PATH PATH."
+            )
+        return path
+
+    def _holds(self, path: Path) -> bool:
+        real = Path(os.path.realpath(path))
+        return any(real.is_relative_to(root) for root in self._roots)
+
+    def _scan(self, marker: str) -> Iterator[tuple[str, Path]]:
+        found = {
+            name_under(self._base, folder): folder
+            for root in self._roots
+            for folder in find_folders(root, marker, self._holds)
+        }
+        self._folders |= {(marker, name): folder for name, folder in found.items()}
+        return iter(found.items())
+
+    def _find(self, marker: str, name: str) -> Path:
+        """A name is only ever looked up, and never joined to a path."""
+        if (marker, name) not in self._folders:
+            self._scan(marker)
+        if (marker, name) not in self._folders:
+            raise OutsideError(f"The served folders hold nothing called {name!r}.")
+        return self.checked(self._folders[marker, name])
+
+    def _stamp(self, folder: Path) -> object:
+        """Changes with any of a run's files, none of which may lead outside."""
+        stamps = []
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.name.endswith((".json", ".jsonl")) and not entry.name.startswith("."):
+                    if entry.is_symlink():
+                        self.checked(folder / entry.name)
+                    status = entry.stat()
+                    stamps.append((entry.name, status.st_ino, status.st_mtime_ns, status.st_size))
+        return stamps

@@ -1,0 +1,33 @@
+"""Copy a run's scalars to TensorBoard, where it is installed."""
+
+import logging
+from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+_log = logging.getLogger(__name__)
+
+
+class Board:
+    """Whatever an earlier launch wrote after `step` is hidden, since those steps run again."""
+
+    def __init__(self, folder: Path, step: int) -> None:
+        self._writer: Any = None
+        if find_spec("tensorboard"):
+            try:
+                from torch.utils import tensorboard
+
+                make: Any = tensorboard.SummaryWriter
+                self._writer = make(str(folder), purge_step=step + 1, flush_secs=5)
+            except Exception as error:  # A broken install must not stop training.
+                _log.warning("Writing nothing for TensorBoard: %s", error)
+
+    def add(self, line: Mapping[str, Any]) -> None:
+        for name, value in line.items():
+            if self._writer and name not in ("step", "time") and isinstance(value, int | float):
+                self._writer.add_scalar(f"{line['kind']}/{name}", value, line["step"])
+
+    def close(self) -> None:
+        if self._writer:
+            self._writer.close()

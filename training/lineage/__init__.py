@@ -1,0 +1,1 @@
+"""What made each run: recording it, and asking about it. Listing needs no torch."""

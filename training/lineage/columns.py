@@ -1,0 +1,78 @@
+"""Find, order and compare the columns of some runs."""
+
+from collections.abc import Collection, Iterable, Sequence
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+
+from ...pipeline.errors import ShardlineError
+from ...pipeline.folders import natural_key
+from .rows import FIXED_COLUMNS, Row, is_parameter, is_score
+
+_GROUPS = ("metric/", "eval/", "best/", "setting/", "user/", "optimizer_option/", "pipeline/")
+_DETAILS = ("origin/", "code/", "packed/", "library/", "hardware/")
+_MOST_DEFAULTS = 4  # Of scores, and of parameters.
+_USUAL = ("recipe", "network", "optimizer", "learning_rate", "batch_size")
+
+
+class QueryError(ShardlineError):
+    """An unknown column or operator: wrong usage."""
+
+
+def all_columns(rows: Iterable[Row]) -> list[str]:
+    found = set[str]().union(*rows)
+    grouped = (
+        sorted((n for n in found if n.startswith(g)), key=natural_key) for g in _GROUPS + _DETAILS
+    )
+    return [*FIXED_COLUMNS, *(name for names in grouped for name in names)]
+
+
+def find_column(name: str, columns: Collection[str]) -> str:
+    """`name` may leave out its group, as `accuracy` for `metric/accuracy`."""
+    for group in ("", *_GROUPS):
+        if group + name in columns:
+            return group + name
+    near = [column for column in columns if column.endswith(f"/{name}")]
+    if len(near) == 1:
+        return near[0]
+    if not near:
+        by_ending = {column.rpartition("/")[2].lower(): column for column in reversed([*columns])}
+        near = [by_ending[x] for x in get_close_matches(name.rpartition("/")[2].lower(), by_ending)]
+    hint = f" Did you mean {' or '.join(near)}?" if near else ""
+    raise QueryError(
+        f"No run has the column {name!r}.{hint} `runs show RUN` lists a run's columns."
+    )
+
+
+def find_columns(patterns: Iterable[str], columns: Sequence[str]) -> list[str]:
+    """Each is a name, or has a star, as `metric/*`."""
+    found: list[str] = []
+    for pattern in patterns:
+        matches = [name for name in columns if "*" in pattern and fnmatchcase(name, pattern)]
+        found += matches or [find_column(pattern, columns)]
+    return list(dict.fromkeys(found))
+
+
+def varying_columns(rows: Sequence[Row]) -> list[str]:
+    """Having a value and lacking one differ too."""
+    return [
+        name
+        for name in all_columns(rows)
+        if any(row.get(name) != rows[0].get(name) for row in rows)
+    ]
+
+
+def default_columns(rows: Sequence[Row]) -> list[str]:
+    """The main scores, and the first parameters that tell these runs apart."""
+    present = [name for name in all_columns(rows) if any(name in row for row in rows)]
+    scores = [
+        n for n in present if is_score(n) and not n.startswith("best/") and not n.endswith("/loss")
+    ]
+    chosen = [
+        name
+        for name in varying_columns(rows)
+        if name in _USUAL or (is_parameter(name) and name.startswith(("setting/", "user/")))
+    ]
+    parameters = (chosen or [name for name in _USUAL if name in present])[:_MOST_DEFAULTS]
+    extras = [name for name in ("tag", "remark") if name in present]
+    progress = ["step"] if "step" in present else []
+    return ["run", "status", *progress, *parameters, *scores[: _MOST_DEFAULTS + 1], *extras]

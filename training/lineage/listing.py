@@ -1,0 +1,92 @@
+"""Find the runs under a folder, and choose among them."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from ...pipeline.errors import ShardlineError
+from ...pipeline.folders import is_clutter, storable
+from ..run_folder import RECORD_NAME, RunFolder
+from .columns import all_columns, find_column
+from .filters import parse_filter, sort_key
+from .rows import Row, read_row
+
+_log = logging.getLogger(__name__)
+
+
+def list_runs(
+    root: str | os.PathLike[str],
+    filters: Sequence[str] = (),
+    *,
+    sort: str | None = None,
+    descending: bool = False,
+) -> list[Row]:
+    """A flat dict for each run under `root`, as `shardline runs list` shows them.
+
+    Args:
+        filters: Conditions that must all hold, as "learning_rate lt 0.01".
+        sort: A column. Without it, the run that was updated last comes first.
+    """
+    return select_rows(read_rows(Path(root)), filters, sort, descending)
+
+
+def read_rows(root: Path) -> list[Row]:
+    """A run that cannot be read gets a warning, and hides no other."""
+    if not root.is_dir():
+        raise ShardlineError(f"{root} is not a folder. Name one that holds runs.")
+    rows = []
+    for folder in find_folders(root, RECORD_NAME):
+        try:
+            rows.append(read_row(RunFolder(folder), name_under(root, folder)))
+        except (ShardlineError, OSError) as error:
+            _log.warning("Leaving out %s: %s", folder, error)
+    return rows
+
+
+def select_rows(
+    rows: Sequence[Row], filters: Sequence[str], sort: str | None, descending: bool
+) -> list[Row]:
+    if not rows:
+        return []
+    columns = all_columns(rows)
+    tests = [
+        parse_filter(text, columns) for text in ([filters] if isinstance(filters, str) else filters)
+    ]
+    chosen = [row for row in rows if all(test(row) for test in tests)]
+    chosen.sort(key=lambda row: (row.get("updated", ""), row["run"]), reverse=True)
+    if sort is not None:
+        column = find_column(sort, columns)
+        chosen.sort(key=lambda row: sort_key(row.get(column)), reverse=descending)
+    return chosen
+
+
+def name_under(root: Path, folder: Path) -> str:
+    name = os.fspath(folder).removeprefix(os.path.join(root, ""))
+    return storable(root.resolve().name if folder == root else name.replace(os.sep, "/"))
+
+
+def find_folders(
+    root: Path, marker: str, may_enter: Callable[[Path], bool] = lambda _: True
+) -> Iterator[Path]:
+    """Folders that hold a file called `marker`. Links are followed last, each target once."""
+    seen = set()
+    folders, links = [root], list[Path]()
+    while folders or links:
+        folder = (folders or links).pop()
+        try:
+            status = folder.stat()
+            if (identity := (status.st_dev, status.st_ino)) in seen:
+                continue
+            seen.add(identity)
+            with os.scandir(folder) as scan:
+                entries = [entry for entry in scan if not is_clutter(entry.name)]
+            if any(entry.name == marker for entry in entries):
+                yield folder
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False) and entry.name != "checkpoints":
+                    folders.append(folder / entry.name)
+                elif entry.is_symlink() and entry.is_dir() and may_enter(folder / entry.name):
+                    links.append(folder / entry.name)
+        except OSError as error:
+            _log.warning("Leaving out %s: %s", folder, error.strerror)

@@ -1,0 +1,187 @@
+"""`Run`: lineage for a training loop of your own."""
+
+import operator
+import os
+import sys
+from collections.abc import Mapping, Sized
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Self
+
+from ...pipeline import Dataset, Loader
+from ...pipeline.errors import ShardlineError
+from ..run_folder import RunFolder
+from .feeds import describe_graph, record_feed
+from .recording import (
+    Recording,
+    describe_data,
+    describe_failure,
+    describe_origin,
+    describe_parallelism,
+    describe_training,
+    plain,
+)
+
+_Place = str | os.PathLike[str]
+_BY = "Run"
+
+
+class Run:
+    """Records what happens in a `with` block in the folder `path`, also if the block raises.
+
+    Every argument is optional. Under torch.distributed, only rank 0 writes.
+
+    Args:
+        model, optimizer, loss_function: Each the object, or its name.
+        loader: The training loader. With Shardline's, and one batch a step, steps can be traced.
+        epochs: How many are planned.
+        seed: By default, the loader's.
+        init: The weights file or run folder that the model starts from.
+        user: Keys of your own.
+        step: To continue the run in `path`, the steps it has done. Load the loader's state first.
+    """
+
+    def __init__(
+        self,
+        path: _Place,
+        *,
+        model: object = None,
+        optimizer: object = None,
+        loss_function: object = None,
+        loader: object = None,
+        epochs: float | None = None,
+        seed: int | None = None,
+        init: _Place | None = None,
+        user: Mapping[str, Any] | None = None,
+        step: int | None = None,
+    ) -> None:
+        self._run = RunFolder(Path(path).absolute())
+        self._loader = loader
+        self._continues = step is not None
+        self._step = operator.index(step or 0)
+        rank, ranks = _rank_and_ranks()
+        self._writes = rank == 0
+        training = describe_training(model, optimizer, loss_function) | describe_parallelism(ranks)
+        self._record: dict[str, Any] = {
+            "by": _BY,
+            "training": training | plain({"epoch": epochs, "seed": seed}),
+            "data": {},
+            "init": None if init is None else describe_origin(Path(init)),
+            "user": plain(user or {}),
+        }
+        self._recording: Recording | None = None
+        self._weights: Path | None = None
+        self._stack = ExitStack()
+
+    def __enter__(self) -> Self:
+        if not self._writes:
+            return self
+        with ExitStack() as stack:
+            stack.enter_context(self._run.locked())
+            earlier = self._earlier()
+            record = self._record | {"init": earlier.get("init") or self._record["init"]}
+            record["data"] = earlier.get("data", {})
+            self._add_loader(record, earlier)
+            if (earlier.get("validation") or {}).get("step", 0) <= self._step:
+                record["validation"] = earlier.get("validation")
+            script = getattr(sys.modules["__main__"], "__file__", None)
+            code = Path(script).absolute() if script else None
+            self._recording = Recording(self._run, record, earlier, self._step, code)
+            self._write({"status": "running"})
+            self._run.rewind_metrics(self._step)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        is_clean = error is None or (isinstance(error, SystemExit) and not error.code)
+        with self._stack:
+            if self._writes:
+                self._write(
+                    {"status": "finished"} if is_clean or not error else describe_failure(error)
+                )
+        self._recording = None
+
+    def log(self, step: int, /, **scalars: Any) -> None:
+        """Numbers for the curves, after `step` steps. The last `loss` is the run's loss."""
+        if self._is_recording():
+            self._step = operator.index(step)
+            self._run.append_metrics({"kind": "train", "step": self._step} | _numbers(scalars))
+
+    def evaluated(self, metrics: Mapping[str, Any], data: Dataset | _Place | None = None) -> None:
+        """Scores at the step that was logged last. The latest fill the `metric/` columns."""
+        if recording := self._is_recording():
+            validation = recording.record["validation"] = {"step": self._step} | _numbers(metrics)
+            if data is not None:
+                recording.record["data"]["val"] = (
+                    describe_data(data) if isinstance(data, Dataset) else {"path": os.fspath(data)}
+                )
+            self._run.append_metrics({"kind": "validation"} | validation)
+            self._write({"status": "running"})
+
+    def saved(self, weights: _Place) -> None:
+        """Note the file that the model has been saved in."""
+        if self._is_recording():
+            if not Path(weights).exists():
+                raise ShardlineError(f"{weights} does not exist. Save the model first.")
+            self._weights = Path(weights).absolute()
+            self._write({"status": "running"})
+
+    def _is_recording(self) -> Recording | None:
+        if self._writes and self._recording is None:
+            raise ShardlineError(f"The Run in {self._run.path} records only inside its with block.")
+        return self._recording
+
+    def _earlier(self) -> dict[str, Any]:
+        run = self._run
+        if not run.record_path.exists():
+            if run.metrics_path.exists():
+                raise ShardlineError(
+                    f"{run.metrics_path} is another program's. Choose another folder."
+                )
+            return {}
+        record = run.record()
+        if record.get("by") != _BY or not self._continues:
+            advice = ", or continue it with step=" if record.get("by") == _BY else ""
+            raise ShardlineError(f"{run.path} already holds a run. Choose another folder{advice}.")
+        return record
+
+    def _add_loader(self, record: dict[str, Any], earlier: Mapping[str, Any]) -> None:
+        loader, training = self._loader, record["training"]
+        if isinstance(loader, Loader):
+            feed = record_feed(self._run, loader, loader.state_dict(), self._step + 1)
+            kept = [each for each in earlier.get("feeds", []) if each["first_step"] <= self._step]
+            record |= {"feeds": [*kept, feed], "pipeline": describe_graph([loader])}
+            record["data"]["train"] = describe_data(loader._data)
+            training["batch_size"] = feed["loader"]["batch_size"] // loader._world_size
+            if training["seed"] is None:
+                training["seed"] = feed["loader"]["seed"]
+        elif loader is not None:  # Such as torch's DataLoader.
+            training["batch_size"] = plain(getattr(loader, "batch_size", None))
+            if isinstance(data := getattr(loader, "dataset", None), Sized):
+                record["data"]["train"] = {
+                    "path": plain(getattr(data, "root", None)),
+                    "samples": len(data),
+                }
+
+    def _write(self, outcome: Mapping[str, Any]) -> None:
+        assert self._recording is not None
+        weights = self._weights if self._weights and self._weights.exists() else None
+        self._recording.write({"step": self._step, **outcome}, weights)
+
+
+def _numbers(scalars: Mapping[str, Any]) -> dict[str, Any]:
+    numbers = plain(scalars)
+    for name, value in numbers.items():
+        if name in ("kind", "step", "time"):
+            raise ShardlineError(f"The name {name!r} is taken. Give the value another.")
+        if not isinstance(value, int | float | None):
+            raise ShardlineError(f"{name} must be one number, not {scalars[name]!r}.")
+    return dict(numbers)
+
+
+def _rank_and_ranks() -> tuple[int, int]:
+    from torch import distributed
+
+    if distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    return 0, 1

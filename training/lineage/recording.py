@@ -1,0 +1,123 @@
+"""Keep a run's record, for the trainer and for anyone's own loop alike."""
+
+import json
+import math
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ...pipeline.errors import ShardlineError
+from ...pipeline.files import hash_file
+from ..run_folder import RunFolder, find_weights, run_of_weights
+from .environment import describe_environment
+
+if TYPE_CHECKING:
+    from ...pipeline import Dataset
+
+
+class Recording:
+    """One launch of a run. The caller holds the folder's lock.
+
+    Args:
+        record: How this launch is set up.
+        earlier: The record of the run that it continues after `step`, if any.
+        code: The file whose repository counts as the run's code.
+    """
+
+    def __init__(
+        self,
+        run: RunFolder,
+        record: Mapping[str, Any],
+        earlier: Mapping[str, Any] | None,
+        step: int,
+        code: Path | None,
+    ) -> None:
+        self._run = run
+        earlier = earlier or {}
+        now = time.time()
+        launch = {"time": now, "step": step, **describe_environment(code)}
+        launch["ranks"] = record["training"]["device_num"]
+        self.record: dict[str, Any] = dict(record) | {
+            "started": earlier.get("started", now),
+            "user": earlier.get("user", {}) | record.get("user", {}),
+            "launches": [*earlier.get("launches", []), launch],
+        }
+
+    def write(self, outcome: Mapping[str, Any], weights: Path | None) -> None:
+        losses = [
+            line["loss"] for line in self._run.latest_metrics() if _is_training(line, outcome)
+        ]
+        model = weights and {"path": str(weights.absolute()), "size": weights.stat().st_size}
+        progress = {"loss": losses[-1] if losses else None, "model": model, "updated": time.time()}
+        self._run.write_record(self.record | dict(outcome) | progress)
+
+
+def _is_training(line: Mapping[str, Any], outcome: Mapping[str, Any]) -> bool:
+    return line.get("kind") == "train" and "loss" in line and line["step"] <= outcome["step"]
+
+
+def describe_training(model: Any, optimizer: Any, loss_function: Any) -> dict[str, Any]:
+    """Each may be the object itself, its name, or None."""
+    training = {
+        "network": _name(getattr(model, "module", model) if _is_wrapper(model) else model),
+        "optimizer": _name(optimizer),
+        "loss_function": _name(loss_function),
+    }
+    if groups := getattr(optimizer, "param_groups", None):
+        # A scheduler has moved "lr" by now, and keeps the first value beside it.
+        training["learning_rate"] = plain(groups[0].get("initial_lr", groups[0]["lr"]))
+        options = {key: value for key, value in optimizer.defaults.items() if key != "lr"}
+        training["optimizer_options"] = plain(options)
+    return training
+
+
+def describe_parallelism(ranks: int) -> dict[str, Any]:
+    return {"parallel_mode": "data_parallel" if ranks > 1 else "stand_alone", "device_num": ranks}
+
+
+def describe_data(data: "Dataset") -> dict[str, Any]:
+    return {"path": str(data._folder), "fingerprint": data.fingerprint, "samples": len(data)}
+
+
+def describe_origin(init: Path) -> dict[str, Any]:
+    """The very file that a run started from: a run folder's weights change as it goes on."""
+    if not (weights := find_weights(init).resolve()).is_file():
+        raise ShardlineError(f"{init} does not exist.")
+    parent = run_of_weights(weights)
+    return {
+        "path": str(init.resolve()),
+        "weights": str(weights),
+        "hash": hash_file(weights),
+        "run": parent and str(parent.path),
+    }
+
+
+def describe_failure(error: BaseException) -> dict[str, Any]:
+    if isinstance(error, KeyboardInterrupt):
+        return {"status": "stopped"}
+    text = str(error) if isinstance(error, ShardlineError) else f"{type(error).__name__}: {error}"
+    return {"status": "failed", "error": text}
+
+
+def plain(value: Any) -> Any:
+    """As JSON holds it: tensors become numbers or lists, NaN null, and other objects text."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return json.loads(json.dumps(value, default=str))
+
+
+def _is_wrapper(model: object) -> bool:
+    return type(model).__name__ in ("DataParallel", "DistributedDataParallel")
+
+
+def _name(thing: object) -> str | None:
+    if thing is None or isinstance(thing, str):
+        return thing
+    return str(getattr(thing, "__name__", type(thing).__name__))

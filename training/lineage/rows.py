@@ -1,0 +1,181 @@
+"""A run as one flat row of named values, which is what lists, filters and charts work on."""
+
+import json
+import math
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from pathlib import PurePath
+from typing import Any
+
+from ...pipeline.errors import ShardlineError
+from ..run_folder import RunFolder
+from .graph import Node, chain, described_nodes, node, pipeline_mark, pipeline_parameters
+
+Value = str | int | float | bool
+Row = dict[str, Value]  # A missing value has no entry.
+
+TRAINING_FIELDS = (
+    *("network", "optimizer", "learning_rate", "loss_function", "epoch", "batch_size"),
+    *("parallel_mode", "device_num", "seed"),
+)
+_CHOICES = (
+    *("recipe", "preset", *TRAINING_FIELDS, "train_dataset_path", "train_dataset_count"),
+    *("train_dataset_fingerprint", "init", "commit", "device", "precision", "backend"),
+)
+FIXED_COLUMNS = (
+    *("run", "status", "step", "loss", *_CHOICES, "test_dataset_path", "test_dataset_count"),
+    *("model_path", "model_size", "pipeline", "started", "updated", "tag", "remark", "error"),
+)
+
+
+def is_parameter(column: str) -> bool:
+    """Whether it is settled before the first step."""
+    return column in _CHOICES or column.startswith(
+        ("setting/", "user/", "optimizer_option/", "pipeline/")
+    )
+
+
+def is_score(column: str) -> bool:
+    return column == "loss" or column.startswith(("metric/", "eval/", "best/"))
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def read_run(run: RunFolder) -> dict[str, Any]:
+    """The record, brought up to date from the run's other files."""
+    record = run.record()
+    if record.get("status") == "running":
+        record["status"] = "running" if run.is_locked() else "killed"
+    if record.get("status") in ("running", "killed") or "loss" not in record:
+        _add_progress(record, run)
+    if "pipeline" not in record and "transforms" in record:
+        record["pipeline"] = _plain_pipeline(record)
+    notes = run.notes()
+    record["user"] = record.get("user", {}) | notes.get("user", {})
+    return (
+        record
+        | {key: notes.get(key) for key in ("tag", "remark")}
+        | {"evaluations": run.evaluations()}
+    )
+
+
+def read_row(run: RunFolder, name: str, detailed: bool = False) -> Row:
+    """A `detailed` row also tells how the data was packed, and of libraries and hardware."""
+    try:
+        record = read_run(run)
+        return {"run": name} | _row(record) | (_details(record) if detailed else {})
+    except ShardlineError:
+        raise
+    except (LookupError, TypeError, AttributeError, ValueError, OverflowError) as error:
+        raise ShardlineError(
+            f"The record in {run.path} is damaged: {type(error).__name__}: {error}"
+        ) from error
+
+
+def _add_progress(record: dict[str, Any], run: RunFolder) -> None:
+    """The record is written when a launch starts and ends. The metrics tell of the time between."""
+    record.setdefault("updated", run.record_path.stat().st_mtime)
+    for line in run.latest_metrics():
+        record["step"] = max(record.get("step", 0), line["step"])
+        record["updated"] = max(record["updated"], line.get("time", 0))
+        if line.get("kind") == "validation":
+            record["validation"] = line
+        elif "loss" in line:
+            record["loss"] = line["loss"]
+
+
+def _plain_pipeline(record: Mapping[str, Any]) -> list[Node]:
+    """For a record that holds no graph."""
+    source = node("source", "dataset", record["data"]["train"])
+    batch = node("batch", "batch", {"batch_size": record["execution"]["global_batch"]})
+    return chain([source, *described_nodes("transform", record["transforms"]), batch])
+
+
+def _row(record: Mapping[str, Any]) -> Row:
+    settings, data = record.get("settings", {}), record.get("data", {})
+    values = {key: record.get(key) for key in ("status", "step", "loss", "recipe", "preset")}
+    training = settings | record.get("training", {})
+    values |= {key: training.get(key) for key in TRAINING_FIELDS}
+    validation, test = record.get("validation"), data.get("val")
+    if not validation and record["evaluations"]:
+        validation, test = (record["evaluations"][-1][key] for key in ("metrics", "data"))
+    for side, used in [("train", data.get("train") or {}), ("test", test or {})]:
+        values[f"{side}_dataset_path"] = used.get("path")
+        values[f"{side}_dataset_count"] = used.get("samples")
+    values["train_dataset_fingerprint"] = (data.get("train") or {}).get("fingerprint")
+    values["init"] = (record.get("init") or {}).get("path")
+    if code := record.get("launches", [{}])[-1].get("code"):
+        values["commit"] = code["commit"][:12] + ("+modified" if code["modified"] else "")
+    values |= {
+        key: record.get("execution", {}).get(key) for key in ("device", "precision", "backend")
+    }
+    values |= {f"model_{key}": value for key, value in (record.get("model") or {}).items()}
+    values |= {key: _date(record[key]) for key in ("started", "updated") if key in record}
+    values |= {key: record.get(key) for key in ("tag", "remark", "error")}
+    values |= {f"metric/{name}": value for name, value in _scores(validation).items()}
+    values |= {f"best/{name}": value for name, value in _scores(record.get("best")).items()}
+    for evaluation in record["evaluations"]:
+        label = _evaluation_label(evaluation, record)
+        values |= {f"eval/{label}/{key}": x for key, x in _scores(evaluation["metrics"]).items()}
+    values |= {
+        f"setting/{name}": value
+        for name, value in settings.items()
+        if name not in TRAINING_FIELDS or value != training[name]
+    }
+    values |= {"optimizer_option": training.get("optimizer_options"), "user": record["user"]}
+    row = _flat(values)
+    if graph := record.get("pipeline"):
+        row["pipeline"] = pipeline_mark(graph)
+        row |= _flat(pipeline_parameters(graph), "pipeline/")
+    return row
+
+
+def _details(record: Mapping[str, Any]) -> Row:
+    launch = record.get("launches", [{}])[-1]
+    details = {
+        "origin": record.get("init"),
+        "code": (launch.get("code") or {}) | {"recipe_file": record.get("recipe_file")},
+        "packed": record.get("feeds", [{}])[-1].get("packed"),
+        "library": launch.get("libraries"),
+        "hardware": launch.get("hardware"),
+    }
+    return _flat(details)
+
+
+def _scores(line: Mapping[str, Any] | None) -> dict[str, Any]:
+    extras = ("kind", "step", "time", "samples")
+    return {name: value for name, value in (line or {}).items() if name not in extras}
+
+
+def _evaluation_label(evaluation: Mapping[str, Any], record: Mapping[str, Any]) -> str:
+    """Scores share a column only if they are for the same samples and the run's last weights."""
+    data = evaluation["data"]
+    label = PurePath(data["path"]).name
+    namesakes = (
+        each["data"] for each in record["evaluations"] if each["data"]["path"] != data["path"]
+    )
+    if any(PurePath(other["path"]).name == label for other in namesakes):
+        label = data["path"]
+    label += "".join(f"[{data[key]}]" for key in ("split", "where") if data.get(key))
+    return label if evaluation["step"] == record.get("step") else f"{label}@{evaluation['step']}"
+
+
+def _flat(values: Mapping[str, Any], prefix: str = "") -> Row:
+    row: Row = {}
+    for name, value in values.items():
+        if isinstance(value, float):
+            if math.isfinite(value):
+                row[prefix + name] = value
+        elif isinstance(value, str | int):
+            row[prefix + name] = value
+        elif isinstance(value, dict):
+            row |= _flat(value, f"{prefix}{name}/")
+        elif value is not None:
+            row[prefix + name] = json.dumps(value, ensure_ascii=False)
+    return row
+
+
+def _date(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
