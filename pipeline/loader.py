@@ -1,6 +1,8 @@
 """Batches in a computed order, with exact resume."""
 
+import math
 import operator
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
@@ -25,6 +27,8 @@ from .store import Lease
 from .windows import Windows
 
 STATE_VERSION = 1
+
+_BUNDLE_BYTES, _BUNDLE_BATCHES = 1 << 16, 128
 
 
 class Loader:
@@ -98,6 +102,7 @@ class Loader:
         self._backend: Backend | WindowBackend = (
             WindowBackend(data, *plan) if isinstance(data, Windows) else make_backend(*plan)
         )
+        self._bundle = 1 if self._transforms else _bundle_size(chosen, batch_size)
         self._epoch = 0
         self._position = 0  # Samples of this epoch that all ranks together have handed out.
 
@@ -111,7 +116,9 @@ class Loader:
     def __iter__(self) -> Iterator[Batch]:
         while starts := self._batch_starts(self._position):
             epoch = self._epoch
-            with closing(prefetch(partial(self._load, epoch), starts, self._workers)) as batches:
+            bundles = (starts[i : i + self._bundle] for i in range(0, len(starts), self._bundle))
+            with closing(prefetch(partial(self._load, epoch), bundles, self._workers)) as loaded:
+                batches = (bundle.popleft() for bundle in loaded for _ in range(len(bundle)))
                 for start in starts:
                     if (self._epoch, self._position) != (epoch, start):
                         break  # A state was loaded meanwhile, so what was prefetched is stale.
@@ -171,30 +178,33 @@ class Loader:
         stop = min(start + self._global_batch, self._order.size)
         return self._order.samples(epoch, np.arange(start, stop))
 
-    def _load(self, epoch: int, start: int) -> Batch:
-        size = self._order.size
-        real = min(self._global_batch, size - start)
+    def _load(self, epoch: int, starts: range) -> deque[Batch]:
+        """The batches that start at these positions, loaded as one."""
+        size, first = self._order.size, starts[0]
+        real = min(self._global_batch * len(starts), size - first)
         positions = np.arange(
-            start + self._rank, start + real + -real % self._world_size, self._world_size
+            first + self._rank, first + real + -real % self._world_size, self._world_size
         )
         samples = self._order.samples(epoch, positions % size)  # Padding wraps to the start.
         lease = self._data._lease(samples)
-        rows: dict[str, NDArray[Any]] = {
+        markers: dict[str, NDArray[Any]] = {
             "index": np.where(positions < size, samples, -1),
             "seed": self._order.seeds(epoch, positions),
         }
+        if isinstance(self._order, LaneOrder):
+            markers["_continues"] = self._data._follows(samples) & (positions >= self._global_batch)
         try:
-            return self._assemble(lease, samples, rows, start)
+            batch = self._assemble(lease, samples, markers)
         except Exception as error:
-            sources = ", ".join(lease.source(i) for i in range(len(lease)))
+            sources = ", ".join(dict.fromkeys(lease.source(i) for i in range(len(lease))))
             error.add_note(f"While loading the samples from: {sources}")
             raise
+        if len(starts) == 1:
+            return deque([batch])
+        pieces = [value.split(self._global_batch // self._world_size) for value in batch.values()]
+        return deque(dict(zip(batch, values, strict=True)) for values in zip(*pieces, strict=True))
 
-    def _assemble(
-        self, lease: Lease, samples: Integers, markers: dict[str, NDArray[Any]], start: int
-    ) -> Batch:
-        if isinstance(self._order, LaneOrder):
-            markers["_continues"] = self._data._follows(samples) & (start > 0)
+    def _assemble(self, lease: Lease, samples: Integers, markers: dict[str, NDArray[Any]]) -> Batch:
         with self._uploader.side_stream():
             if isinstance(self._backend, WindowBackend):
                 batch = self._backend.load(lease, samples, markers["seed"])
@@ -230,6 +240,16 @@ def _make_order(
     if lanes:
         return LaneOrder(size, seed, batch_size)
     return ReplacementOrder(size, seed, weights) if replacement else Order(size, shuffle, seed)
+
+
+def _bundle_size(fields: Mapping[str, Field], batch_size: int) -> int:
+    """Tiny batches are loaded several at once, since each load costs some Python."""
+    size = 0
+    for field in fields.values():
+        if field.type != "number" and (field.fixed_shape is None or field.encoding != "raw"):
+            return 1
+        size += math.prod(field.fixed_shape or ()) * np.dtype(field.dtype).itemsize
+    return max(1, min(_BUNDLE_BATCHES, _BUNDLE_BYTES // (batch_size * (size + 16))))
 
 
 def _chosen(data: Dataset, names: Sequence[str] | None) -> Mapping[str, Field]:

@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from ..pipeline.errors import ShardlineError
+from ..pipeline.printing import printable as printable
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
@@ -72,11 +73,6 @@ def print_report(report: Mapping[str, object], as_json: bool) -> None:
     width = max(map(len, report))
     for name, value in report.items():
         click.echo(f"{name:<{width}}  {_readable(value)}")
-
-
-def printable(text: str) -> str:
-    """A user's text, unable to move the cursor or start a new line."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def _readable(value: object) -> str:

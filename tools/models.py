@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from ..pipeline.errors import ShardlineError
 from ..pipeline.files import write_atomically
+from ..pipeline.printing import printable_lines
 from ..training.recipes import named_recipe, recipe_name
 from ..training.run_folder import find_weights
 from .common import (
@@ -69,7 +70,12 @@ def evaluate(
     check_classes(record.get("classes", {}), data)
     batch_size = batch_size or recipe.settings.batch_size
     loader = recipe_loader(
-        recipe, data, False, batch_size=batch_size, device=chosen_device, **loading
+        recipe,
+        recipe._view(data, False),
+        False,
+        batch_size=batch_size,
+        device=chosen_device,
+        **loading,
     )
     batches = tqdm(loader, desc="Evaluating", unit=" batches", disable=None, delay=1)
     scores = evaluation.evaluate(recipe, network, batches, Ranks(0, 1, chosen_device), "float32")
@@ -138,5 +144,7 @@ def export(model: Path, out: Path, as_json: bool) -> None:
 
 
 def _line(record: Mapping[str, object]) -> str:
+    if record.keys() == {"text"}:  # Generated, so its lines are wanted as lines.
+        return printable_lines(str(record["text"]))
     cells = (f"{v:.3f}" if isinstance(v, float) else printable(str(v)) for v in record.values())
     return "\t".join(cells)

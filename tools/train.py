@@ -8,6 +8,7 @@ import click
 
 from ..training.recipes import RECIPES, named_recipe
 from ..training.settings import SettingError, describe_settings
+from .char_rnn import char_rnn_options, translate
 from .common import (
     PATH,
     POSITIVE,
@@ -27,6 +28,8 @@ class _RecipeCommand(click.Command):
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         recipe = named_recipe(str(self.name))
         for preset, changes in recipe._presets.items():
+            if epochs := recipe._preset_epochs.get(preset):
+                changes = {**changes, "steps": f"({epochs} epochs)"}
             with formatter.section(f"Settings for --set, in the preset {preset}"):
                 formatter.write_dl(describe_settings(recipe.Settings, changes), col_max=24)
 
@@ -39,16 +42,27 @@ class _Recipes(click.Group):
         if name not in RECIPES and ".py" not in name:
             return None
         help = f"Train the recipe {name}. Running the same command again continues the run."
-        return click.command(name, cls=_RecipeCommand, help=help)(
-            _train_options(partial(_train, name))
+        takes_text = name == "chars"  # Then --train_data stands for both of these.
+        data = click.option(
+            "--data",
+            type=PATH,
+            required=not takes_text,
+            multiple=True,
+            help="The training dataset.",
         )
+        run = click.option(
+            "--run",
+            type=PATH,
+            required=not takes_text,
+            help="The folder for records and checkpoints.",
+        )
+        flags = options(data, run, _train_options, *[char_rnn_options] * takes_text)
+        return click.command(name, cls=_RecipeCommand, help=help)(flags(partial(_train, name)))
 
 
 _train_options = options(
-    click.option("--data", type=PATH, required=True, multiple=True, help="The training dataset."),
     click.option("--val", type=PATH, help="[default: the val split of --data, else a holdout]"),
     click.option("--pretrain", type=PATH, help="For stereo: train on this dataset first."),
-    click.option("--run", type=PATH, required=True, help="The folder for records and checkpoints."),
     click.option("--preset", help="[default: quick]"),
     click.option("--steps", type=POSITIVE, help="Optimiser steps in all."),
     click.option("--epochs", type=POSITIVE, help="Passes over the data, instead of --steps."),
@@ -77,6 +91,8 @@ def _train(name: str, /, changes: tuple[str, ...], as_json: bool, **request: Any
         raise click.UsageError(f"--set takes KEY=VALUE, not {bad!r}.")
     settings = dict(change.split("=", 1) for change in changes)
     settings |= {key: value for key in _SHORTCUTS if (value := request.pop(key)) is not None}
+    if name == "chars":
+        translate(request, settings)
     data, *more = request.pop("data")
     if more:
         raise click.UsageError("Give --data once. `pack-shards` can join several sources.")

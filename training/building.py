@@ -10,7 +10,7 @@ from ..pipeline import Dataset, Loader
 from ..pipeline.batch import Batch
 from ..pipeline.errors import ShardlineError
 from .data import class_names
-from .evaluation import evaluate
+from .evaluation import evaluate, first_batch
 from .hardware import place
 from .planning import Plan
 from .ranks import Ranks
@@ -38,7 +38,8 @@ def recipe_loader(
         options |= {"drop_last": settings.drop_last, "weights": weights}
     return Loader(
         data,
-        shuffle=training,
+        shuffle=training and not recipe._lanes,
+        lanes=recipe._lanes,
         seed=settings.seed,
         transforms=transforms,
         fields=recipe.fields,
@@ -60,7 +61,9 @@ def build_state(plan: Plan, workers: int, ranks: Ranks) -> tuple[TrainingState, 
     if data.pretrain is not None:
         pretrain_loader = make(data.pretrain, True, pretraining=True, backend=loader.backend)
     torch.manual_seed(recipe.settings.seed % 2**64)
-    model = place(recipe.model(), ranks.device, precision, recipe.settings.channels_last)
+    model = recipe.model()
+    recipe._calibrate(model, data.train)
+    place(model, ranks.device, precision, recipe.settings.channels_last)
     _rehearse(recipe, model, val_loader or loader, ranks, precision)
     optimizer = recipe.optimizer(model)
     owned = set(model.parameters())
@@ -86,9 +89,7 @@ def _rehearse(
     recipe: Recipe, model: nn.Module, loader: Loader, ranks: Ranks, precision: str
 ) -> None:
     """Score one batch, so that a fault in the metrics shows now. It also sizes lazy layers."""
-    start = loader.state_dict()
-    batch = next(iter(loader))
-    loader.load_state_dict(start)
+    batch = first_batch(loader)
     try:
         scores = evaluate(recipe, model, [batch], ranks, precision)
     except RuntimeError as error:

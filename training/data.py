@@ -22,6 +22,8 @@ class RunData:
 
 
 def class_names(data: Dataset) -> dict[str, list[str]]:
+    if data._store.manifest.kind == "corpus":  # Its recipe can pass over characters that are new.
+        return {}
     return {name: list(field.names) for name, field in data.fields.items() if field.names}
 
 
@@ -33,9 +35,10 @@ def check_classes(trained: Mapping[str, list[str]], data: Dataset) -> None:
             zip(chain(known, repeat(None)), classes, strict=False)
         ):
             if ours != theirs:
+                other_way = ", or use --vocabulary" * (data._store.manifest.kind == "episodes")
                 raise ShardlineError(
                     f"In {data._folder}, {name} {number} is {theirs!r}, and in training it is "
-                    f"{ours!r}. Pack both together, as the folders train and val."
+                    f"{ours!r}. Pack both together, as the folders train and val{other_way}."
                 )
 
 
@@ -51,13 +54,11 @@ def choose_data(
     elif "val" in data._splits():
         val = data.split("val")
     else:
-        settings = recipe.settings
-        rest, held = train.holdout(min(settings.holdout, settings.holdout_limit / len(train)))
-        train, val = (rest, held) if len(rest) and len(held) else (train, None)
+        train, val = recipe._holdout(train)
     train, skipped = _trainable(recipe, train)
     if pretrain is not None:
         pretrain = _trainable(recipe, _training_rows(recipe, pretrain))[0]
-    return RunData(train, val, skipped, pretrain)
+    return RunData(train, None if val is None else recipe._view(val, False), skipped, pretrain)
 
 
 def _training_rows(recipe: Recipe, data: Dataset) -> Dataset:
@@ -89,4 +90,4 @@ def _trainable(recipe: Recipe, data: Dataset) -> tuple[Dataset, dict[str, int]]:
         )
     if skipped:
         _log.warning("Leaving out of training: %s.", reasons)
-    return train, skipped
+    return recipe._view(train, True), skipped

@@ -2,18 +2,37 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import nn
 
+from ..pipeline import Loader
 from ..pipeline.batch import Batch
 from ..pipeline.errors import ShardlineError
 from .hardware import autocast
 from .ranks import Ranks
 from .recipe import Recipe
 from .tallies import tally
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    was_training = model.training
+    model.eval()
+    with torch.no_grad():
+        yield
+    model.train(was_training)
+
+
+def first_batch(loader: Loader) -> Batch:
+    """Leaves the loader where it was."""
+    start = loader.state_dict()
+    batch = next(iter(loader))
+    loader.load_state_dict(start)
+    return batch
 
 
 def evaluate(
@@ -23,9 +42,7 @@ def evaluate(
     sums: dict[str, float] = defaultdict(float)
     counts: dict[str, float] = defaultdict(float)
     samples = 0
-    was_training = model.training
-    model.eval()
-    with torch.no_grad(), autocast(ranks.device, precision):
+    with evaluating(model), autocast(ranks.device, precision):
         for batch in batches:
             samples += int((batch["index"] >= 0).sum())
             scores = dict(recipe.metrics(model, batch))
@@ -37,9 +54,10 @@ def evaluate(
                 total, count = tally(score, batch, name)
                 sums[name] += float(total)
                 counts[name] += count
-    model.train(was_training)
     result: dict[str, Any] = {"samples": round(ranks.sum([samples])[0])}
     for name in sums:
         whole, number = ranks.sum([sums[name], counts[name]])
+        if not number and "/" in name:  # One of a family, as the recall of a class that is absent.
+            continue
         result[name] = whole / number if number and math.isfinite(whole) else None
     return result

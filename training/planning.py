@@ -72,8 +72,9 @@ def plan_run(
     epoch_steps = _epoch_steps(recipe, data.train, execution["global_batch"])
     if data.pretrain is not None:
         _epoch_steps(recipe, data.pretrain, execution["global_batch"])
-    if request.epochs:
-        steps = recipe._pretrain_steps + request.epochs * epoch_steps
+    is_open_ended = not earlier and "steps" not in request.settings
+    if epochs := request.epochs or (is_open_ended and recipe_type._preset_epochs.get(preset)):
+        steps = recipe._pretrain_steps + epochs * epoch_steps
         recipe = recipe_type(replace(recipe.settings, steps=steps))
     if recipe._pretrain_steps >= recipe.settings.steps:
         _log.warning("The run ends within its %d pretrain_steps.", recipe._pretrain_steps)
@@ -117,7 +118,7 @@ def _defaults(recipe_type: type[Recipe], preset: str, request: Request) -> dict[
             defaults |= recipe_type._settings_from_weights(origin.get("settings", {}))
     if request.pretrain is None and "pretrain_steps" in recipe_type.Settings._notes:
         defaults["pretrain_steps"] = 0
-    return defaults | recipe_type.settings_from(request.data)
+    return defaults | recipe_type._settings_for(request.data, request.settings)
 
 
 def _check_phases(recipe: Recipe, request: Request) -> None:

@@ -6,6 +6,10 @@ from datetime import timedelta
 from time import perf_counter
 from typing import Any
 
+from ..pipeline.printing import printable
+
+_MOST_OF_A_FAMILY = 12
+
 
 class Meter:
     def __init__(self) -> None:
@@ -33,6 +37,7 @@ class Meter:
         elapsed = perf_counter() - self._start
         means = {
             "samples_per_second": self._samples / elapsed,
+            "steps_per_second": self._steps / elapsed,
             "seconds_left": steps_left * elapsed / self._steps,
             "data_wait": self._waited / elapsed,
         }
@@ -54,5 +59,15 @@ def training_line(line: Mapping[str, Any], steps: int) -> str:
 
 
 def validation_line(result: Mapping[str, Any]) -> str:
-    metrics = [f"{name} {value:.4f}" for name, value in result.items() if isinstance(value, float)]
-    return f"step {result['step']}  validation on {result['samples']:,}:  {'  '.join(metrics)}"
+    """Metrics called FAMILY/NAME get a line for each family."""
+    families: dict[str, list[str]] = {"": []}
+    for key, value in result.items():
+        if isinstance(value, float):
+            family, name = key.split("/", 1) if "/" in key else ("", key)
+            families.setdefault(family, []).append(printable(f"{name} {value:.4f}"))
+    plain = "  ".join(families.pop(""))
+    lines = [f"step {result['step']}  validation on {result['samples']:,}:  {plain}"]
+    for family, metrics in families.items():
+        more = ["..."] * (len(metrics) > _MOST_OF_A_FAMILY)
+        lines.append(f"  {family}:  {'  '.join(metrics[:_MOST_OF_A_FAMILY] + more)}")
+    return "\n".join(lines)

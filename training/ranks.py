@@ -27,6 +27,14 @@ class Ranks:
         distributed.all_reduce(totals)
         return totals.tolist()
 
+    def gather_rows(self, rows: torch.Tensor) -> torch.Tensor:
+        """Every rank's rows, in the order of the global batch."""
+        if self.size == 1:
+            return rows
+        shares = [torch.empty_like(rows) for _ in range(self.size)]
+        distributed.all_gather(shares, rows.contiguous())
+        return torch.stack(shares, dim=1).flatten(0, 1)
+
     def wait_for_all(self) -> None:
         self.sum([0])
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import torch
 from torch import nn
 
-from ..pipeline import Dataset
+from ..pipeline import Dataset, Loader
 from ..pipeline.batch import Batch, Transform
 from ..pipeline.errors import ShardlineError
 from .export import Graph
@@ -34,6 +34,10 @@ class Recipe(ABC):
     _presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"quick": {}}  # Changes to `Settings`.
     _predict_options: ClassVar[Mapping[str, Any]] = {}  # The flags of `predict`, with defaults.
     _minimises_sum: bool = False  # Of the loss, in place of its mean. Reports give the mean.
+    _preset_epochs: ClassVar[Mapping[str, int]] = {}  # For presets whose length is in epochs.
+    _lanes: ClassVar[bool] = False  # Load in lanes, in place of shuffling.
+    _carried: torch.Tensor | None = None  # From step to step: a row for each of this rank's lanes.
+    _first_loss: float | None = None  # If given, reports have a smoothed loss that starts here.
 
     def __init_subclass__(cls) -> None:
         if not issubclass(cls.Settings, BaseSettings):
@@ -87,6 +91,33 @@ class Recipe(ABC):
         steps: int = self.settings.steps
         warmup: int = min(self.settings.warmup_steps, steps // 5)
         return (step + 1) / warmup if step < warmup else (steps - step) / (steps - warmup)
+
+    @classmethod
+    def _settings_for(cls, data: Dataset, given: Mapping[str, Any]) -> dict[str, Any]:
+        """`settings_from`, for a recipe in which that depends on what the user has set."""
+        return cls.settings_from(data)
+
+    def _holdout(self, data: Dataset) -> tuple[Dataset, Dataset | None]:
+        """What to train on and to validate on, where the user has set nothing aside."""
+        settings = self.settings
+        rest, held = data.holdout(min(settings.holdout, settings.holdout_limit / len(data)))
+        return (rest, held) if len(rest) and len(held) else (data, None)
+
+    def _view(self, data: Dataset, training: bool) -> Dataset:
+        """What the loader takes, such as windows."""
+        return data
+
+    def _calibrate(self, model: nn.Module, data: Dataset) -> None:
+        """Fill a new model's buffers from the training view. Every rank must find the same."""
+        return
+
+    def _report(self, model: nn.Module, line: Mapping[str, Any]) -> tuple[dict[str, Any], str]:
+        """Further figures for a line of the log, and further text for the console."""
+        return {}, ""
+
+    def _example(self, model: nn.Module, validation: Loader) -> str:
+        """For the console, after a validation. The loader must stay where it is."""
+        return ""
 
     def _check(self, data: Dataset) -> None:
         """Raise a ShardlineError if this is not the recipe's kind of data."""

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 RECIPES = {
     "ocr": (".ocr.recipe", "OcrRecipe"),
     "stereo": (".stereo.recipe", "StereoRecipe"),
+    "policy": (".policy.recipe", "PolicyRecipe"),
+    "chars": (".chars.recipe", "CharsRecipe"),
 }
 FOREIGN_WEIGHTS = {".npz": "stereo"}  # The recipe that reads each kind of another system's file.
 

@@ -15,7 +15,17 @@ from .recipe import Recipe
 from .weights import TRAINER_PREFIX, load_exactly, read_weights, save_weights
 
 _OPTIMIZER = f"{TRAINER_PREFIX}optimizer."
-_PROGRESS = ("step", "validation", "best", "loss_sum", "loss_count", "peak_step", "peak_loss")
+_CARRIED = f"{TRAINER_PREFIX}carried"
+_PROGRESS = (
+    "step",
+    "validation",
+    "best",
+    "loss_sum",
+    "loss_count",
+    "peak_step",
+    "peak_loss",
+    "smoothed_loss",
+)
 
 
 @dataclass
@@ -36,6 +46,8 @@ class TrainingState:
     loss_count: float = 0
     peak_step: int = 0
     peak_loss: float | None = None
+    smoothed_loss: float | None = None
+    carried: torch.Tensor | None = None  # The recipe's, by global lane, as of the last checkpoint.
 
     def loader_at(self, step: int) -> Loader:
         """The loader of a step, counted from 0."""
@@ -54,6 +66,8 @@ class TrainingState:
 
     def save(self, path: Path) -> None:
         tensors = dict(self.model.state_dict())
+        if self.carried is not None:
+            tensors[_CARRIED] = self.carried
         plain_values: dict[str, Any] = {}
         for number, entries in self.optimizer.state_dict()["state"].items():
             for key, value in entries.items():
@@ -87,6 +101,7 @@ class TrainingState:
         self.loader.load_state_dict(record["loader"])
         if self.pretrain_loader is not None:
             self.pretrain_loader.load_state_dict(record["pretrain_loader"])
+        self.carried = tensors.get(_CARRIED)
         if record["scaler"]:
             self.scaler.load_state_dict(record["scaler"])
         for name in _PROGRESS:

@@ -11,7 +11,7 @@ Score = torch.Tensor | tuple[torch.Tensor | float, torch.Tensor | float]
 
 def tally(score: Score, batch: Batch, name: str) -> tuple[torch.Tensor, float]:
     index = batch["index"]
-    if isinstance(score, tuple) and len(score) == 2 and torch.as_tensor(score[0]).ndim == 0:
+    if isinstance(score, tuple) and len(score) == 2 and getattr(score[0], "ndim", 0) == 0:
         total = (
             score[0] if torch.is_tensor(score[0]) else torch.tensor(score[0], dtype=torch.double)
         )

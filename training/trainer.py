@@ -5,6 +5,7 @@ import math
 from contextlib import closing
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 
 from ..pipeline import Loader
@@ -12,7 +13,8 @@ from ..pipeline.batch import Batch
 from ..pipeline.errors import ShardlineError
 from ..pipeline.format.index import SOURCE
 from ..pipeline.order import hash_key
-from .evaluation import evaluate
+from ..pipeline.printing import printable_lines
+from .evaluation import evaluate, evaluating
 from .hardware import autocast
 from .progress import Meter, training_line, validation_line
 from .ranks import Ranks
@@ -20,6 +22,8 @@ from .run_folder import RunFolder
 from .state import TrainingState
 from .stopping import StopRequest
 from .tallies import tally
+
+_SMOOTHING = 0.001
 
 _log = logging.getLogger(__name__)
 
@@ -43,7 +47,12 @@ class Trainer:
         state.model.train()  # A model that overrides this often returns nothing.
         self._forward = ranks.synchronised(state.model)
         self._peak_rates = [group["lr"] for group in state.optimizer.param_groups]
+        self._parameters = list(state.model.parameters())
         self._meter = Meter()
+        if state.carried is not None:
+            self._recipe._carried = state.carried[ranks.rank :: ranks.size].to(ranks.device)
+        if state.smoothed_loss is None:
+            state.smoothed_loss = self._recipe._first_loss
 
     def train(self, stop: StopRequest) -> None:
         """Run to the last step, or until asked to stop. Either way a checkpoint is the end."""
@@ -78,21 +87,20 @@ class Trainer:
             group["lr"] = peak * self._recipe.schedule(state.step)
         with autocast(ranks.device, self._precision):
             loss_sum, own_count = tally(self._recipe.loss(self._forward, batch), batch, "loss")
-        real_rows = int((batch["index"] >= 0).sum())
+        real_rows = int(np.count_nonzero(batch["index"].numpy() >= 0))
         total, count, samples, stops = ranks.sum(
             [loss_sum.item(), own_count, real_rows, stop.signal]
         )
         if not math.isfinite(total):
             self._fail(f"The loss is {total}", state.step + 1, batch)
-        state.optimizer.zero_grad()
+        for parameter in self._parameters:
+            parameter.grad = None
         # Gradients are averaged over ranks, so this gives the mean over the global batch.
         divisor = 1 if self._recipe._minimises_sum else count or 1
         torch.autograd.backward(state.scaler.scale(loss_sum * (ranks.size / divisor)))
         state.scaler.unscale_(state.optimizer)
-        limit = self._settings.clip_norm or math.inf
-        dense = [p for p in state.model.parameters() if p.grad is not None and not p.grad.is_sparse]
-        norm = torch.nn.utils.clip_grad_norm_(dense, limit)
-        if not state.scaler.is_enabled() and not norm.isfinite():  # A scaler expects overflows.
+        norm = self._clip()
+        if not state.scaler.is_enabled() and not math.isfinite(norm):  # A scaler expects overflows.
             self._fail("The gradient is not finite", state.step + 1, batch)
         state.scaler.step(state.optimizer)
         state.scaler.update()
@@ -101,8 +109,21 @@ class Trainer:
         state.loss_count += count
         if state.peak_loss is None or total / (count or 1) > state.peak_loss:
             state.peak_step, state.peak_loss = state.step, total / (count or 1)
+        if state.smoothed_loss is not None and count:
+            state.smoothed_loss += _SMOOTHING * (total / count - state.smoothed_loss)
         self._meter.add_step(samples)
         return stops > 0
+
+    def _clip(self) -> torch.Tensor:
+        """Gives the gradient's norm before clipping."""
+        dense = {p: p.grad for p in self._parameters if p.grad is not None and not p.grad.is_sparse}
+        if limit := self._settings.clip_norm:
+            return torch.nn.utils.clip_grad_norm_(list(dense), limit)
+        return (
+            torch.stack(torch._foreach_norm(list(dense.values()))).sum()
+            if dense
+            else torch.zeros(())
+        )
 
     def _seed_step(self) -> None:
         seed = int(hash_key("step", self._settings.seed, self._state.step, self._ranks.rank))
@@ -122,9 +143,13 @@ class Trainer:
         }
         state.loss_sum = state.loss_count = 0
         state.peak_loss = None
-        _log.info("%s", training_line(line, steps))
+        if state.smoothed_loss is not None:
+            line["smoothed_loss"] = state.smoothed_loss
         if self._ranks.is_first:
-            self._run.append_metrics({"kind": "train"} | line)
+            with self._meter.paused(), evaluating(state.model):
+                figures, text = self._recipe._report(state.model, line)
+            _log.info("%s", printable_lines(f"{training_line(line, steps)}\n{text}".rstrip()))
+            self._run.append_metrics({"kind": "train"} | line | figures)
 
     def _validate(self) -> bool:
         """Tells whether this step is the best so far."""
@@ -137,6 +162,9 @@ class Trainer:
         _log.info("%s", validation_line(state.validation))
         if self._ranks.is_first:
             self._run.append_metrics({"kind": "validation"} | state.validation)
+            with evaluating(state.model):
+                if example := recipe._example(state.model, self._val_loader):
+                    _log.info("%s", printable_lines(example))
         if state.best is None or self._merit(scores) >= self._merit(state.best):
             state.best = state.validation
         return state.best is state.validation
@@ -153,6 +181,8 @@ class Trainer:
         is_spoilt = any(buffer.isnan().any() for buffer in state.model.buffers())
         if is_spoilt or not all(weight.isfinite().all() for weight in state.model.parameters()):
             self._fail("The weights are not finite", state.step, batch)
+        if self._recipe._carried is not None:
+            state.carried = self._ranks.gather_rows(self._recipe._carried)
         if self._ranks.is_first:
             state.save(self._run.checkpoint_path(state.step))
             self.prune()
@@ -160,6 +190,7 @@ class Trainer:
     def _fail(self, problem: str, step: int, batch: Batch) -> NoReturn:
         index = batch["index"][batch["index"] >= 0].tolist()
         sources = self._state.loader_at(step - 1)._data.take(index).column(SOURCE).to_pylist()
+        sources = list(dict.fromkeys(sources))
         saved = self._run.checkpoint_steps()
         advice = "Try a lower learning_rate."
         if saved:

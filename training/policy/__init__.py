@@ -1,0 +1,1 @@
+"""Cloning recorded play with a causal transformer."""
