@@ -55,6 +55,7 @@ def evaluate(
     from ..training.building import recipe_loader
     from ..training.data import check_classes
     from ..training.hardware import choose_device, place
+    from ..training.lineage.trainer_runs import record_evaluation
     from ..training.ranks import Ranks
     from ..training.weights import load_model
 
@@ -64,7 +65,8 @@ def evaluate(
     if not len(data):
         raise ShardlineError(f"No sample of {path} matches --where.")
     chosen_device = choose_device(device)
-    recipe, network, record = load_model(find_weights(model), named_recipe(code) if code else None)
+    weights = find_weights(model)
+    recipe, network, record = load_model(weights, named_recipe(code) if code else None)
     place(network, chosen_device, "float32", recipe.settings.channels_last)
     recipe._check(data)
     check_classes(record.get("classes", {}), data)
@@ -79,6 +81,7 @@ def evaluate(
     )
     batches = tqdm(loader, desc="Evaluating", unit=" batches", disable=None, delay=1)
     scores = evaluation.evaluate(recipe, network, batches, Ranks(0, 1, chosen_device), "float32")
+    record_evaluation(weights, record.get("step"), data, split, where, scores)
     print_report(scores, as_json)
 
 

@@ -20,6 +20,7 @@ from .common import (
     where_option,
     workers_option,
 )
+from .runs.editing import user_option
 
 _SHORTCUTS = ("steps", "batch_size", "seed")  # Settings that have a flag of their own.
 
@@ -77,6 +78,7 @@ _train_options = options(
     ),
     workers_option,
     click.option("--set", "changes", multiple=True, metavar="KEY=VALUE", help="Change a setting."),
+    user_option,
     json_option,
 )
 
@@ -91,6 +93,7 @@ def _train(name: str, /, changes: tuple[str, ...], as_json: bool, **request: Any
         raise click.UsageError(f"--set takes KEY=VALUE, not {bad!r}.")
     settings = dict(change.split("=", 1) for change in changes)
     settings |= {key: value for key in _SHORTCUTS if (value := request.pop(key)) is not None}
+    user = request.pop("user")
     if name == "chars":
         translate(request, settings)
     data, *more = request.pop("data")
@@ -104,7 +107,7 @@ def _train(name: str, /, changes: tuple[str, ...], as_json: bool, **request: Any
     try:
         request |= {key: Dataset(request[key]) for key in ("val", "pretrain") if request[key]}
         summary = launch(
-            named_recipe(name), Request(data=Dataset(data), settings=settings, **request)
+            named_recipe(name), Request(data=Dataset(data), settings=settings, **request), user
         )
     except SettingError as error:
         raise click.UsageError(str(error)) from error

@@ -13,6 +13,7 @@ from ..pipeline.files import hash_file
 from ..pipeline.transforms.base import describe_transform
 from .data import RunData, choose_data
 from .hardware import choose_precision, default_threads
+from .lineage.recording import describe_data
 from .ranks import Ranks
 from .recipe import Recipe
 from .recipes import recipe_file, recipe_name
@@ -88,9 +89,9 @@ def plan_run(
             "path": str(dataset._folder),
             "fingerprint": dataset.fingerprint,
             "where": where,
-            "train": _describe(data.train),
-            "val": data.val and _describe(data.val),
-            "pretrain": data.pretrain and _describe(data.pretrain),
+            "train": describe_data(data.train),
+            "val": data.val and describe_data(data.val),
+            "pretrain": data.pretrain and describe_data(data.pretrain),
             "skipped": data.skipped,
         },
         "transforms": _describe_transforms(recipe.transforms(training=True)),
@@ -157,10 +158,6 @@ def _execution(
     if earlier and (changes := _differences(earlier, execution)):
         _log.warning("Not bit for bit as an unbroken run, since: %s.", "; ".join(changes))
     return execution
-
-
-def _describe(data: Dataset) -> dict[str, Any]:
-    return {"path": str(data._folder), "fingerprint": data.fingerprint, "samples": len(data)}
 
 
 def _describe_transforms(transforms: object) -> list[dict[str, Any]]:
