@@ -32,6 +32,11 @@ class StockTransform(ABC):
     def _names(self) -> list[str]:
         return [self.field] if isinstance(self.field, str) else list(self.field)
 
+    @property
+    def _drawn_for(self) -> Sequence[str]:
+        """The names that random draws depend on."""
+        return self._names
+
     def _among(self, available: Collection[str]) -> Self:
         """This transform for a batch with these fields. It differs if some are optional."""
         return self
@@ -44,7 +49,7 @@ class StockTransform(ABC):
         """`count` numbers in [0, 1) for each row, unrelated to those of other transforms."""
         if seeds is None:
             raise ShardlineError(f'{self} draws from batch["seed"], which this batch lacks.')
-        return draw_uniform(seeds, hash_key(type(self).__name__, *self._names, *salt), count)
+        return draw_uniform(seeds, hash_key(type(self).__name__, *self._drawn_for, *salt), count)
 
     def _tensors(self, batch: Batch, name: str) -> Any:
         value = batch.get(name)

@@ -3,7 +3,8 @@
 from typing import Any
 
 import numpy as np
-from numba.core import types
+from llvmlite import ir
+from numba.core import cgutils, types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
@@ -21,6 +22,7 @@ SCALES = (0.1949711, 35.91432953, 26.79782867)
 LUMA = (299.0, 587.0, 114.0)
 U = (-0.14714119 / 1020, -0.28886916 / 1020, 0.43601035 / 1020)
 V = (0.61497538 / 1020, -0.51496512 / 1020, -0.10001026 / 1020)
+_LINE = 16  # Floats in a cache line.
 
 
 def _count_bits(typing_context: Any, value: Any) -> Any:
@@ -30,24 +32,48 @@ def _count_bits(typing_context: Any, value: Any) -> Any:
     return types.int32(types.uint32), generate
 
 
+def _stream(typing_context: Any, source: Any, target: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        vector = ir.VectorType(ir.FloatType(), _LINE).as_pointer()
+        source, target = (builder.inttoptr(address, vector) for address in arguments)
+        store = builder.store(builder.load(source, align=4), target, align=4 * _LINE)
+        store.set_metadata("nontemporal", builder.module.add_metadata([cgutils.int32_t(1)]))
+
+    return types.void(types.uint64, types.uint64), generate
+
+
+def _fence(typing_context: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.fence("seq_cst")
+
+    return types.void(), generate
+
+
 count_bits = intrinsic(_count_bits)
+# Copies a cache line past the cache. A plain store would first read the line from memory.
+stream = intrinsic(_stream)
+fence = intrinsic(_fence)  # Makes streamed lines visible to other threads.
 
 
 @kernel
 def fill_costs(
     left: Bytes, right: Bytes, start: int, stop: int, costs: Floats, guide: Floats
 ) -> None:
-    """Rows `start` to `stop` of `costs`, h×w×384, and of `guide`, h×w×3."""
+    """Rows `start` to `stop` of `costs`, h×w×384, and of `guide`, h×w×3.
+
+    `costs` must start at a cache line.
+    """
     codes, us, vs = _features(left, start, stop, guide[start:stop])
     right_codes, right_us, right_vs = _features(
         right, start, stop, np.empty_like(guide[start:stop])
     )
     width = costs.shape[1]
-    edge = np.empty(3 * DISPARITIES, np.float32)
+    out = np.empty(3 * DISPARITIES, np.float32)
     for y in range(stop - start):
+        # Each pixel overwrites as many of these as it has candidates, so the rest stay right.
         for d in range(DISPARITIES):
             x = min(d, width - 1)
-            edge[3 * d], edge[3 * d + 1], edge[3 * d + 2] = _costs(
+            out[3 * d], out[3 * d + 1], out[3 * d + 2] = _costs(
                 codes[y, x] ^ right_codes[y, 0],
                 us[y, x] - right_us[y, 0],
                 vs[y, x] - right_vs[y, 0],
@@ -56,16 +82,16 @@ def fill_costs(
         row_codes = right_codes[y, ::-1].copy()
         row_us, row_vs = right_us[y, ::-1].copy(), right_vs[y, ::-1].copy()
         for x in range(width):
-            out, first, count = costs[start + y, x], width - 1 - x, min(x + 1, DISPARITIES)
-            code, u, v = codes[y, x], us[y, x], vs[y, x]
-            other_codes, other_us, other_vs = row_codes[first:], row_us[first:], row_vs[first:]
-            for d in range(count):
+            code, u, v, first = codes[y, x], us[y, x], vs[y, x], width - 1 - x
+            for d in range(min(x + 1, DISPARITIES)):
+                at = np.uint64(first + d)
                 out[3 * d], out[3 * d + 1], out[3 * d + 2] = _costs(
-                    code ^ other_codes[d], u - other_us[d], v - other_vs[d]
+                    code ^ row_codes[at], u - row_us[at], v - row_vs[at]
                 )
-            rest, edge_rest = out[3 * count :], edge[3 * count :]
-            for j in range(len(rest)):
-                rest[j] = edge_rest[j]
+            target = costs.ctypes.data + ((start + y) * width + x) * out.nbytes
+            for offset in range(0, out.nbytes, 4 * _LINE):
+                stream(out.ctypes.data + offset, target + offset)
+    fence()
 
 
 @kernel

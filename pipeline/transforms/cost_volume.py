@@ -1,5 +1,6 @@
 """The census and colour cost volume of a stereo pair."""
 
+import math
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +13,7 @@ from ..batch import Batch
 from ..buffers import BufferPool
 from ..reading import Allocate
 from .base import StockTransform
-from .cost_kernels import DISPARITIES, LUMA, MEANS, SCALES, U, V, fill_costs
+from .cost_kernels import DISPARITIES, LUMA, MEANS, SCALES, Floats, U, V, fill_costs
 
 _BAND = 32  # Rows in one piece of work. Its features stay in the cache.
 
@@ -52,7 +53,7 @@ class CostVolume(StockTransform):
         if not left.is_cpu:
             return costs_in_torch(left, right)
         count, height, width = len(left), (left.shape[1] + 1) // 2, (left.shape[2] + 1) // 2
-        costs = allocate((count, height, width, 3 * DISPARITIES), np.float32)
+        costs = _aligned((count, height, width, 3 * DISPARITIES), allocate)
         guide = allocate((count, height, width, 3), np.float32)
         lefts, rights = left.contiguous().numpy(), right.contiguous().numpy()
         bands = [
@@ -63,6 +64,11 @@ class CostVolume(StockTransform):
         with ThreadPoolExecutor(torch.get_num_threads()) as threads:
             list(threads.map(lambda band: fill_costs(*band), bands))
         return torch.from_numpy(costs).movedim(3, 1), torch.from_numpy(guide).movedim(3, 1)
+
+
+def _aligned(shape: tuple[int, ...], allocate: Allocate) -> Floats:
+    memory = allocate((math.prod(shape) + 16,), np.float32)
+    return memory[-memory.ctypes.data % 64 // 4 :][: math.prod(shape)].reshape(shape)
 
 
 def costs_in_torch(left: torch.Tensor, right: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

@@ -107,7 +107,8 @@ def resample_pixels(
         firsts, counts, weights = _filter(box_height, target_sizes[i, 0], is_cubic)
         across = _filter(box_width, target_sizes[i, 1], is_cubic)
         sums = np.empty(box_width * channels, np.int32)
-        wide = np.empty(len(sums), np.uint8)
+        wide = np.zeros(len(sums) + channels, np.uint8)  # `_stretch_across` reads one pixel more.
+        is_stretch = channels == 3 and not is_cubic and across[1].max() <= 2
         for y in range(len(target)):
             sums[:] = 0
             for tap in range(counts[y]):
@@ -116,7 +117,20 @@ def resample_pixels(
                     sums[j] += row[j] * weight
             for j in range(len(sums)):
                 wide[j] = _rounded(sums[j])
-            _scale_across(wide, target[y], channels, *across)
+            if is_stretch:
+                _stretch_across(wide, target[y], across[0], across[2])
+            else:
+                _scale_across(wide, target[y], channels, *across)
+
+
+@kernel
+def _stretch_across(row: Bytes, out: Bytes, firsts: Integers, weights: NDArray[np.int32]) -> None:
+    """Bilinear enlarging has two weights, neither negative, so it needs no inner loop or clamp."""
+    for x in range(len(firsts)):
+        at, first, second = 3 * firsts[x], weights[x, 0], weights[x, 1]
+        for channel in range(3):
+            total = row[np.uint64(at + channel)] * first + row[np.uint64(at + channel + 3)] * second
+            out[np.uint64(3 * x + channel)] = (total + (1 << _BITS - 1)) >> _BITS
 
 
 @kernel
@@ -164,7 +178,7 @@ def _filter(
     reach = spread * (2 if is_cubic else 1)
     firsts, counts = np.empty(count, np.int64), np.empty(count, np.int64)
     exact = np.empty(2 * int(np.ceil(reach)) + 1)
-    weights = np.empty((count, len(exact)), np.int32)
+    weights = np.zeros((count, len(exact)), np.int32)
     for place in range(count):
         centre = (place + 0.5) * scale
         first = firsts[place] = max(int(centre - reach + 0.5), 0)

@@ -26,6 +26,10 @@ class _Stereo(StockTransform):
 
     field: Sequence[str] = field(default=_VIEWS, kw_only=True, repr=False)
 
+    @property
+    def _drawn_for(self) -> Sequence[str]:
+        return _VIEWS
+
     def _among(self, available: Collection[str]) -> Self:
         maps = [name for name in (*_DISPARITIES, *_OCCLUSIONS) if name in available]
         return replace(self, field=(*_VIEWS, *maps))
@@ -57,7 +61,7 @@ class StereoCrop(_Stereo, Geometric):
 
     def _stages(self, name: str, sizes: Integers, seeds: Integers | None) -> list[Stage]:
         # The box that would become the crop is cut first, so that the rest is never read.
-        shares, places = np.hsplit(replace(self, field=_VIEWS)._draw(seeds, 4), 2)
+        shares, places = np.hsplit(self._draw(seeds, 4), 2)
         extents = (self._fixed_size / np.interp(shares, (0, 1), self.scale)).round().clip(min=1)
         corners = places * ((sizes - extents).clip(min=0) + 1)
         boxes = np.hstack([corners, extents]).astype(np.int64)
@@ -85,7 +89,7 @@ class MirrorSwap(_Stereo):
     def __call__(self, batch: Batch) -> Batch:
         if "disparity" in batch and "right_disparity" not in batch:
             return batch
-        chosen = replace(self, field=_VIEWS)._draw(seeds_of(batch), 1)[:, 0] < self.p
+        chosen = self._draw(seeds_of(batch), 1)[:, 0] < self.p
         if "right_disparity" in batch:
             chosen &= [not values.isnan().all() for values in batch["right_disparity"]]
         result = dict(batch)

@@ -39,7 +39,7 @@ def _in_folders(source: Path, options: ReadOptions) -> Iterator[Entry]:
     for (layout, folder), group in groupby(pairs, lambda pair: (pair.layout, pair.left.parent)):
         if layout.startswith("KITTI"):
             yield from (Entry(pair, scale=KITTI_SCALE) for pair in group)
-        elif folder.name == "left" and layout != "Scene Flow":
+        elif folder.name.lower() == "left" and layout != "Scene Flow":
             yield from with_listed_splits(list(group), options)
         else:
             yield from map(Entry, group)

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from ...pipeline.disparity import DISPARITY_SUFFIXES
@@ -90,8 +91,9 @@ def _columns(path: Path, above: _Rows, body: _Rows) -> dict[str, int]:
 def _scale(text: str | None, path: Path, line: int) -> float | None:
     if text is None:
         return None
-    if not re.fullmatch(r"[0-9]*\.?[0-9]+", text) or not 0 < float(text) < math.inf:
-        raise ShardlineError(
-            f"{path}, line {line}: the scale must be a positive number like 3 or 0.5, not {text!r}."
-        )
-    return float(text)
+    with suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise ShardlineError(
+        f"{path}, line {line}: the scale must be a positive number like 3 or 0.5, not {text!r}."
+    )

@@ -111,6 +111,8 @@ def check_crops(batches):
 def seconds(contestants, rounds):
     """Each one's median time. They take turns, each of at least half a second."""
     turns = {name: [] for name in contestants}
+    for work in contestants.values():
+        work()
     for _ in range(rounds):
         for name, work in contestants.items():
             time.sleep(0.1)  # Lets the last one's threads fall idle.

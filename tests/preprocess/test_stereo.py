@@ -157,7 +157,7 @@ def test_tables(root, pack, text):
 def test_a_table_may_give_scale_and_split_and_is_never_guessed_at(root, pack):
     put_pair(root, 1, "l.png", "r.png", "d.png", scale=1)
     table = root / "pairs.csv"
-    table.write_text("left,right,disparity,scale,split\nl.png,r.png,d.png,8,Validation")
+    table.write_text("left,right,disparity,scale,split\nl.png,r.png,d.png,8E+00,Validation")
     data = pack(table)
     assert_pair(data.split("val")[0], 1, divisor=8)
     table.write_text("left,right,disparity,scale\nl.png,r.png,d.png,wide")

@@ -1,4 +1,6 @@
 import json
+import os
+import sys
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from torch import nn
 from shardline.pipeline import Dataset, Loader
 from shardline.pipeline.disparity import read_disparity
 from shardline.pipeline.transforms import CostVolume
+from shardline.training import fit
 from shardline.training.settings import make_settings
 from shardline.training.stereo.fdscs import FdscsNetwork
 from shardline.training.stereo.hourglass import HourglassNetwork
@@ -168,36 +171,41 @@ def test_a_folded_layer_equals_a_norm_over_all_batches(kernel):
     torch.testing.assert_close(layer(torch.cat(batches)), expected)
 
 
-def test_the_reference_resumes_across_its_phases_and_ends_folded(pairs, unseen, tmp_path):
+@pytest.mark.parametrize("preset", ["quick", "reference"])
+def test_a_run_resumes_across_its_phases_and_ends_folded(pairs, unseen, tmp_path, preset):
     def launch(name, steps):
-        options = ["--preset", "reference", "--pretrain", unseen, "--steps", steps]
-        train(pairs, tmp_path / name, *options, pretrain_steps=2, pretrain_crop="")
+        options = ["--preset", preset, "--pretrain", unseen, "--steps", steps]
+        rates = {"rate_steps": 3, "rate_factors": "1,0.1"}  # Else they would depend on `steps`.
+        train(pairs, tmp_path / name, *options, pretrain_steps=2, pretrain_crop="", **rates)
         return safetensors.torch.load_file(tmp_path / name / "model.safetensors")
 
     whole, (_, _, resumed) = launch("whole", 4), [launch("resumed", n) for n in (1, 2, 4)]
     torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
-    assert whole.keys() == FdscsNetwork(norm=False).state_dict().keys()
+    assert whole.keys() == recipe(preset, batch_norm=False).model().state_dict().keys()
+
+
+def test_the_reference_pretrains_on_whole_frames_and_their_mirror_images(unseen):
     transforms = recipe("reference")._pretraining_transforms()
     (batch,) = Loader(Dataset(unseen), 4, transforms=transforms, drop_last=True)
     assert batch["costs"].shape == (8, 384, 24, 66)
 
 
-def test_pairs_of_many_sizes_and_without_truth_train(pairs, unseen, tmp_path):
-    samples = [Dataset(path)[n] for path in (pairs, unseen) for n in range(2)]
-    for number, sample in enumerate(samples):
-        sample["has_truth"] = number > 0
-    result = train(
-        write(tmp_path / "d", samples),
-        tmp_path / "run",
-        "--steps",
-        2,
-        "--batch-size",
-        3,
-        crop="",
-        holdout=0,
-    )
-    assert "1 without ground truth" in result.stderr
-    assert cli_json("eval", tmp_path / "run", "--data", tmp_path / "d")["samples"] == 4
+def train_as_rank(rank, data, run):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    store = (run.parent / "store").as_uri()
+    torch.distributed.init_process_group("gloo", store, rank=rank, world_size=2)
+    fit(StereoRecipe, data, run, steps=3, batch_size=2, **SMALL | {"crop": "", "holdout": 0})
+    torch.distributed.destroy_process_group()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
+def test_two_ranks_train_on_pairs_of_many_sizes_that_have_truth(pairs, unseen, tmp_path):
+    samples = [Dataset(path)[n] for path in (pairs, unseen) for n in range(3)]
+    data = write(tmp_path / "d", [x | {"has_truth": n > 0} for n, x in enumerate(samples)])
+    torch.multiprocessing.spawn(train_as_rank, (data, tmp_path / "run"), 2)
+    record = json.loads((tmp_path / "run/run.json").read_text())
+    assert record["data"]["skipped"] == {"without ground truth": 1}
+    assert cli_json("eval", tmp_path / "run", "--data", data)["samples"] == 6
 
 
 def test_folded_and_released_weights_can_be_fine_tuned(run, npz, pairs, tmp_path):

@@ -11,8 +11,8 @@ from ...pipeline.transforms.cost_kernels import DISPARITIES
 from .layers import Layer
 
 _GROUP = 4  # Neighbouring disparities that share a cell of the 3D grid.
-_WIDTHS = (16, 16, 32, 48)  # By level, finest first.
-_STRIDES = ((2, 2, 1), (2, 2, 2), (2, 2, 2))  # Down, across and along disparity.
+_WIDTHS = (16, 16, 32, 32, 48)  # By level, finest first.
+_STRIDES = ((2, 2, 1), *[(2, 2, 2)] * 3)  # Down, across and along disparity.
 _GUIDE_WIDTH = 16
 _FLAT, _CUBE = (3, 3, 1), (3, 3, 3)
 

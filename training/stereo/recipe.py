@@ -123,8 +123,6 @@ class StereoRecipe(Recipe):
     @classmethod
     def _settings_from_weights(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
         chosen = {name: settings[name] for name in ("network", "batch_norm", "weight_decay")}
-        if chosen["batch_norm"]:
-            return chosen
         return chosen | {"learning_rate": _FINE_TUNING_RATES[chosen["network"]]}
 
     def _predict(

@@ -9,9 +9,9 @@ class StereoSettings(Settings):
     network: str = setting("hourglass", "hourglass, or fdscs with the original's loss and Adam.")
     batch_norm: bool = setting(True, "False for folded weights. Follows --init.")
     norm_batches: int = setting(50, "Batches from which to fold the norms at the end.", minimum=1)
-    pretrain_steps: int = setting(1500, "How many of the steps use --pretrain.")
-    crop: tuple[int, ...] = setting((128, 384), "Height and width; empty for all.", minimum=32)
-    pretrain_crop: tuple[int, ...] = setting((128, 384), "Likewise, in pretraining.", minimum=32)
+    pretrain_steps: int = setting(1200, "How many of the steps use --pretrain.")
+    crop: tuple[int, ...] = setting((160, 448), "Height and width; empty for all.", minimum=32)
+    pretrain_crop: tuple[int, ...] = setting((160, 448), "Likewise, in pretraining.", minimum=32)
     scale: tuple[float, ...] = setting((0.8, 1.3), "The range of a crop's stretch.", minimum=0.1)
     mirror_all: bool = setting(False, "Pretrain on each pair and its mirror image, not on either.")
     rate_steps: tuple[int, ...] = setting((), "Steps at which the rate changes.")
@@ -33,7 +33,7 @@ class StereoSettings(Settings):
 
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "quick": {"steps": 3000, "batch_size": 2, "learning_rate": 6e-3, "validate_every": 500},
+    "quick": {"steps": 2500, "batch_size": 2, "learning_rate": 6e-3, "validate_every": 500},
     "reference": {
         "network": "fdscs",
         "steps": 600_000,
