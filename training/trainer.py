@@ -115,7 +115,7 @@ class Trainer:
         return stops > 0
 
     def _clip(self) -> torch.Tensor:
-        """Gives the gradient's norm before clipping."""
+        """Gives a number that is finite if the gradient is."""
         dense = {p: p.grad for p in self._parameters if p.grad is not None and not p.grad.is_sparse}
         if limit := self._settings.clip_norm:
             return torch.nn.utils.clip_grad_norm_(list(dense), limit)

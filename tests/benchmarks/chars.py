@@ -17,6 +17,8 @@ from shardline.training.launch import launch
 from shardline.training.planning import Request
 from shardline.training.recipes import named_recipe
 
+from .turns import print_turns
+
 CHARACTERS, LENGTH, HIDDEN, WARM_UP = 65, 25, 100, 500
 
 
@@ -76,9 +78,5 @@ def main(steps, rounds, as_json):
                 turns[name].append(rate)
     if as_json:
         print(json.dumps(turns, indent=2))
-        return
-    print(f"{'Trainer':<26}{'Steps/s':>8}  {'Slowest to fastest turn':<25}Shardline ÷ this")
-    for name, rates in turns.items():
-        median, spread = statistics.median(rates), f"{min(rates):,.0f} to {max(rates):,.0f}"
-        ratio = statistics.median(turns["Shardline"]) / median
-        print(f"{name:<26}{median:>8,.0f}  {spread:<25}{ratio:.2f}×")
+    else:
+        print_turns(turns, "Steps/s")

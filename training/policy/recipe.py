@@ -20,7 +20,7 @@ from ..export import Graph
 from ..recipe import Recipe
 from ..tallies import Score
 from .network import PolicyNetwork
-from .settings import PRESETS, PolicySettings, input_shape, settings_from_data
+from .settings import PRESETS, PolicySettings, action_names, input_shape, settings_from_data
 
 _SAMPLE_VALUES = 1 << 24  # Of inputs, from which their mean and spread are taken.
 _SHOWN_STEPS = 8
@@ -54,11 +54,12 @@ class PolicyRecipe(Recipe):
                 f"model takes {settings.input_shape}. Pack it as the training data was packed."
             )
         assert actions is not None
-        is_fraction = np.dtype(actions.dtype).kind == "f"
-        if (actions.shape or ())[1:] != settings.action_shape or (
-            settings.action_names and is_fraction
-        ):
-            raise ShardlineError(f"The actions of {data._folder} are not of the model's kind.")
+        classes = len(settings.action_names)
+        is_known = not classes or 0 < len(action_names(data)) <= classes
+        if (actions.shape or ())[1:] != settings.action_shape or not is_known:
+            raise ShardlineError(
+                f"The actions of {data._folder} differ from the model's in kind or number."
+            )
         extractor = data._store.manifest.made.get("extractor")
         if settings.extractor and extractor:
             own = json.loads(settings.extractor)

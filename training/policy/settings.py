@@ -1,11 +1,12 @@
 """The policy's settings, and those that follow from a dataset."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ...pipeline import Dataset
+from ...pipeline import Dataset, Loader
 from ...pipeline.errors import ShardlineError
 from ..settings import SettingError, Settings, setting
 
@@ -82,10 +83,9 @@ def settings_from_data(data: Dataset, inputs: str | None) -> dict[str, Any]:
         found["frame_size"] = (size // shrink).clip(min=1).tolist()
     elif extractor := data._store.manifest.made.get("extractor"):
         found["extractor"] = json.dumps(extractor)
-    actions = data.fields["actions"]
-    if names := actions.names or _numbered_classes(data):
+    if names := action_names(data):
         return found | {"action_names": names}
-    return found | {"action_shape": (actions.shape or ())[1:]}
+    return found | {"action_shape": (data.fields["actions"].shape or ())[1:]}
 
 
 def input_shape(data: Dataset, inputs: str) -> tuple[int, ...]:
@@ -104,14 +104,13 @@ def input_shape(data: Dataset, inputs: str) -> tuple[int, ...]:
     return tuple(axis or 0 for axis in shape)
 
 
-def _numbered_classes(data: Dataset) -> list[str]:
-    """For data from a `Writer`, where whole numbers from 0 up may have no names."""
-    actions = data.fields["actions"]
+def action_names(data: Dataset) -> Sequence[str]:
+    """Empty for continuous actions. From a `Writer`, whole numbers from 0 up name themselves."""
+    if (actions := data.fields["actions"]).names:
+        return actions.names
     is_whole = len(actions.shape or ()) == 1 and np.dtype(actions.dtype).kind != "f"
     if not is_whole or data._store.manifest.kind == "episodes":
         return []
-    from ...pipeline import Loader
-
     loader = Loader(
         data.windows(1024), 64, shuffle=False, fields=["actions"], backend="native", world_size=1
     )

@@ -1,0 +1,12 @@
+"""Print the rates of contestants that took turns."""
+
+import statistics
+
+
+def print_turns(turns, unit):
+    """The first contestant is ours."""
+    ours = statistics.median(next(iter(turns.values())))
+    print(f"{'':<26}{unit:>10}  {'Slowest to fastest turn':<25}Ours ÷ this")
+    for name, rates in turns.items():
+        median, spread = statistics.median(rates), f"{min(rates):,.0f} to {max(rates):,.0f}"
+        print(f"{name:<26}{median:>10,.0f}  {spread:<25}{ours / median:.2f}×")
