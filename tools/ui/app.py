@@ -16,10 +16,9 @@ from .run_routes import run_routes
 
 _OWN_NAMES = ("127.0.0.1", "localhost")
 _HEADERS = {
-    # Plotly writes styles, and compiles its WebGL commands with eval.
-    "Content-Security-Policy": (
-        "default-src 'self'; script-src 'self' 'unsafe-eval'; style-src 'self' 'unsafe-inline'; "
-        "img-src 'self' data: blob:; frame-ancestors 'none'; base-uri 'none'; form-action 'none'"
+    "Content-Security-Policy": (  # Plotly writes styles into the page.
+        "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
+        "frame-ancestors 'none'; base-uri 'none'; form-action 'none'"
     ),
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",

@@ -28,9 +28,9 @@ def run_routes(catalogue: Catalogue) -> Blueprint:
         """Only the picked columns travel, since a run can have hundreds."""
         found, problems = catalogue.rows()
         rows = select_rows(found, request.args.getlist("filter"), None, False)
-        present = set[str]().union(*found)
-        columns = [name for name in all_columns(found) if name in present]
-        picked = request.args.getlist("column") or default_columns(found)
+        present = {"run"}.union(*rows)
+        columns = [name for name in all_columns(rows) if name in present]
+        picked = request.args.getlist("column") or default_columns(rows)
         sent = {*picked, "run", "status", "pipeline"}
         return {
             "total": len(found),

@@ -1,6 +1,21 @@
 import { h } from "./dom.js";
 
-export const COLOURS = ["#2563c9", "#e07b00", "#0d9488", "#c2368a", "#7c5cd6", "#6b8e23", "#b3261e", "#5f6c7b"];
+export const COLOURS = [
+  "#2563c9",
+  "#e07b00",
+  "#0d9488",
+  "#c2368a",
+  "#7c5cd6",
+  "#6b8e23",
+  "#b3261e",
+  "#5f6c7b",
+];
+const CONFIG = {
+  responsive: true,
+  displaylogo: false,
+  modeBarButtons: [["toImage", "zoom2d", "pan2d", "autoScale2d"]],
+};
+const charts = new Set();
 
 // Plotly reads tags and links in its text, so everything from a file passes through here.
 export function plain(text) {
@@ -14,23 +29,32 @@ export function short(text, length = 32) {
 
 export function axis(title, options = {}) {
   const text = plain(short(title, 60));
-  return { title: { text }, automargin: true, gridcolor: "#eef1f4", zeroline: false, ...options };
+  const ticks = options.type === "log" && { nticks: 6, minorloglabels: "complete" };
+  return {
+    title: { text },
+    automargin: true,
+    gridcolor: "#eef1f4",
+    zeroline: false,
+    ...ticks,
+    ...options,
+  };
 }
 
 export function chart(name, height) {
   return h("div", { className: `chart ${name}`, style: `height: ${height}px` });
 }
 
-export function draw(place, traces, layout) {
+export function draw(place, traces, layout, hasButtons = true) {
   charts.add(place);
   for (const each of charts) {
     if (each.isConnected || each === place) continue;
-    Plotly.purge(each); // Browsers allow only a few WebGL contexts.
+    Plotly.purge(each); // Or its resize listener would keep it alive.
     charts.delete(each);
   }
   const margin = { l: 50, r: 16, t: 24, b: 40 };
   const font = { family: "system-ui, sans-serif", color: "#1d2733" };
-  return Plotly.react(place, traces, { margin, font, colorway: COLOURS, ...layout }, CONFIG);
+  const config = { ...CONFIG, displayModeBar: hasButtons && "hover" };
+  return Plotly.react(place, traces, { margin, font, colorway: COLOURS, ...layout }, config);
 }
 
 export function listen(place, event, handler) {
@@ -38,16 +62,11 @@ export function listen(place, event, handler) {
   place.on(event, handler);
 }
 
-// Values such as learning rates, which span powers of ten, crowd at one end of a linear axis.
-export function needsLogScale(numbers) {
-  const sorted = numbers.toSorted((a, b) => a - b);
-  const [low, middle, high] = [sorted[0], sorted[sorted.length >> 1], sorted.at(-1)];
-  return low > 0 && high / low >= 100 && middle < high / 5;
+// Evenly chosen, since thousands of marks are slow to draw and show no more.
+export function thinned(items, most) {
+  if (items.length <= most) return items;
+  return Array.from(
+    { length: most },
+    (_, i) => items[Math.round((i * (items.length - 1)) / (most - 1))],
+  );
 }
-
-const charts = new Set();
-const CONFIG = {
-  responsive: true,
-  displaylogo: false,
-  modeBarButtons: [["toImage", "zoom2d", "pan2d", "autoScale2d"]],
-};

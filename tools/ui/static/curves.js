@@ -57,7 +57,11 @@ async function drawCurves(place, runs, answers, onpoint) {
     const { curves, status } = answers.get(run);
     if (!Object.hasOwn(curves, state.name)) return [];
     const curve = curves[state.name];
-    const shared = { x: curve[state.along], legendgroup: `${i}`, line: { color: COLOURS[i % COLOURS.length], width: 1.7 } };
+    const shared = {
+      x: curve[state.along],
+      legendgroup: `${i}`,
+      line: { color: COLOURS[i % COLOURS.length], width: 1.7 },
+    };
     const raw = {
       ...shared,
       mode: curve.value.length < 40 ? "lines+markers" : "lines",
@@ -67,7 +71,13 @@ async function drawCurves(place, runs, answers, onpoint) {
       hoverlabel: { namelength: -1 },
     };
     if (!state.smoothing) return [raw];
-    const smooth = { ...shared, mode: "lines", y: smoothed(curve.value), name: raw.name, hoverinfo: "skip" };
+    const smooth = {
+      ...shared,
+      mode: "lines",
+      y: smoothed(curve.value),
+      name: raw.name,
+      hoverinfo: "skip",
+    };
     return [{ ...raw, opacity: 0.25, showlegend: false }, smooth];
   });
   await draw(place, traces, {
@@ -78,7 +88,9 @@ async function drawCurves(place, runs, answers, onpoint) {
     legend: { orientation: "h", y: 1, yanchor: "bottom" },
     uirevision: `${state.name} ${state.along} ${state.log}`, // A zoom survives new points.
   });
-  listen(place, "plotly_click", ({ points: [{ customdata }] }) => onpoint(runs[customdata[0]], customdata[1]));
+  listen(place, "plotly_click", ({ points: [{ customdata }] }) =>
+    onpoint(runs[customdata[0]], customdata[1]),
+  );
 }
 
 // An exponential moving average, corrected for its start at zero.

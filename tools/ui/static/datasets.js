@@ -61,7 +61,10 @@ export function showDataset(place, dataset) {
 
 function showSamples(place, query, page) {
   load(place, get("samples", { ...query, page }), (answer) =>
-    fill(place, tileGrid(answer, page, (next) => showSamples(place, query, next))),
+    fill(
+      place,
+      tileGrid(answer, page, (next) => showSamples(place, query, next)),
+    ),
   );
 }
 
@@ -69,7 +72,10 @@ function showRejects(place, dataset) {
   const group = ({ reason, count, examples }) =>
     card(
       `${reason}: ${format(count)}`,
-      table(["source", "reason"], examples.map((each) => [each.source, each.reason])),
+      table(
+        ["source", "reason"],
+        examples.map((each) => [each.source, each.reason]),
+      ),
       count > examples.length && note("faint", "`shardline rejects --all` lists the rest."),
     );
   load(place, get("rejects", { dataset }), (groups) =>
@@ -79,7 +85,19 @@ function showRejects(place, dataset) {
 
 function table(header, rows) {
   const line = (tag, cells) =>
-    h("tr", {}, cells.map((cell) => h(tag, { title: cell.textContent ?? cell }, cell)));
-  const body = h("tbody", {}, rows.map((cells) => line("td", cells)));
-  return h("div", { className: "scroll" }, h("table", {}, h("thead", {}, line("th", header)), body));
+    h(
+      "tr",
+      {},
+      cells.map((cell) => h(tag, { title: cell.textContent ?? cell }, cell)),
+    );
+  const body = h(
+    "tbody",
+    {},
+    rows.map((cells) => line("td", cells)),
+  );
+  return h(
+    "div",
+    { className: "scroll" },
+    h("table", {}, h("thead", {}, line("th", header)), body),
+  );
 }

@@ -71,6 +71,10 @@ export function pager(page, size, count, onchange) {
     "div",
     { className: "bar" },
     last > 0 && [button("Previous", page - 1), jump, button("Next", page + 1)],
-    h("span", { className: "faint count" }, count ? `${shown} ${format(count)}` : "Nothing matches."),
+    h(
+      "span",
+      { className: "faint count" },
+      count ? `${shown} ${format(count)}` : "Nothing matches.",
+    ),
   );
 }

@@ -11,13 +11,18 @@ export function drawGraph(place, nodes) {
   for (const node of nodes) depths.push(Math.max(-1, ...node.inputs.map((i) => depths[i])) + 1);
   const layers = Map.groupBy(boxes, (_, i) => depths[i]);
   const edges = document.createElementNS(SVG, "svg");
-  fill(place, edges, [...layers.values()].map((layer) => h("div", { className: "layer" }, layer)));
+  fill(
+    place,
+    edges,
+    [...layers.values()].map((layer) => h("div", { className: "layer" }, layer)),
+  );
   const connect = (node, i) => node.inputs.map((from) => edge(boxes[from], boxes[i]));
   new ResizeObserver(() => fill(edges, nodes.map(connect))).observe(place);
 }
 
 function box({ stage, name, parameters }) {
-  const text = (value) => (value && typeof value === "object" ? JSON.stringify(value) : format(value));
+  const text = (value) =>
+    value && typeof value === "object" ? JSON.stringify(value) : format(value);
   const known = Object.entries(parameters).filter(([, value]) => value !== null);
   return h(
     "div",

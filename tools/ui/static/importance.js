@@ -1,14 +1,15 @@
-import { axis, chart, draw, listen, needsLogScale, plain, short } from "./charts.js";
+import { axis, chart, draw, listen, plain, short, thinned } from "./charts.js";
 import { checkbox, fill, format, h, note, select } from "./dom.js";
-import { compare } from "./run-table.js";
+import { compare, needsLogScale } from "./scales.js";
 import { get, load, post } from "./server.js";
 
-const MOST_BARS = 15;
+const [MOST_BARS, MOST_POINTS] = [15, 2000];
 
 export function showImportance(place, rows, scores, state) {
   if (!scores.length) return fill(place, "No run has a loss or a metric.");
   if (!scores.includes(state.target)) {
-    state.target = scores.find((name) => name.startsWith("metric/") && name !== "metric/loss") ?? scores[0];
+    state.target =
+      scores.find((name) => name.startsWith("metric/") && name !== "metric/loss") ?? scores[0];
   }
   const body = h("div");
   const update = (changes) => {
@@ -31,7 +32,11 @@ async function showRanking(place, ranking, runs) {
   const leftOut = Object.entries(ranking.left_out);
   const unused = new Set(leftOut.flatMap(([, names]) => names));
   const used = new Set(runs.filter((name) => !unused.has(name)));
-  const [bars, scatter, histogram] = [chart("bars", 460), chart("scatter", 290), chart("histogram", 170)];
+  const [bars, scatter, histogram] = [
+    chart("bars", 460),
+    chart("scatter", 290),
+    chart("histogram", 170),
+  ];
   const [side, problem] = [h("div"), h("div")];
 
   const showParameter = (name) =>
@@ -46,20 +51,31 @@ async function showRanking(place, ranking, runs) {
 
   fill(
     place,
-    note(ranking.stands_out ? "faint verdict" : "warning verdict", `${format(ranking.runs)} runs. ${ranking.verdict}`),
+    note(
+      ranking.stands_out ? "faint verdict" : "warning verdict",
+      `${format(ranking.runs)} runs. ${ranking.verdict}`,
+    ),
     leftOut.map(([reason, names]) =>
-      h("details", { className: "faint" }, h("summary", {}, `Left out, ${reason}: ${format(names.length)}`), names.join(", ")),
+      h(
+        "details",
+        { className: "faint" },
+        h("summary", {}, `Left out, ${reason}: ${format(names.length)}`),
+        names.join(", "),
+      ),
     ),
     h("div", { className: "halves" }, bars, h("div", {}, side, problem, scatter, histogram)),
   );
   const shown = parameters.filter((each) => !each.same_as).slice(0, MOST_BARS);
   await drawBars(bars, shown, ranking);
-  listen(bars, "plotly_click", ({ points }) => showParameter(shown[points[0].pointIndex].parameter));
+  listen(bars, "plotly_click", ({ points }) =>
+    showParameter(shown[points[0].pointIndex].parameter),
+  );
   await showParameter(shown[0].parameter);
 }
 
 function drawBars(target, shown, { parameters, stands_out }) {
-  const twins = (name) => parameters.filter((each) => each.same_as === name).map((each) => each.parameter);
+  const twins = (name) =>
+    parameters.filter((each) => each.same_as === name).map((each) => each.parameter);
   const label = ({ parameter }) => {
     const more = twins(parameter).length;
     return plain(short(parameter) + (more ? ` (+${more})` : ""));
@@ -76,17 +92,26 @@ function drawBars(target, shown, { parameters, stands_out }) {
     hoverinfo: "text",
     marker: { color: stands_out ? "#2563c9" : "#a9b3bf" },
   };
-  const yaxis = { tickvals: y, ticktext: shown.map(label), autorange: "reversed", automargin: true, ticklabelstandoff: 6 };
-  return draw(target, [trace], { xaxis: axis("importance", { rangemode: "tozero" }), yaxis, hovermode: "y" });
+  const yaxis = {
+    tickvals: y,
+    ticktext: shown.map(label),
+    range: [Math.max(shown.length, 8) - 0.5, -0.5],
+    automargin: true,
+    ticklabelstandoff: 6,
+  };
+  return draw(target, [trace], {
+    xaxis: axis("importance", { rangemode: "tozero" }),
+    yaxis,
+    hovermode: "y",
+  });
 }
 
 async function drawScatter(place, unsorted, name, target) {
-  const rows = unsorted.toSorted((a, b) => compare(a[name], b[name]));
+  const rows = thinned(unsorted, MOST_POINTS).toSorted((a, b) => compare(a[name], b[name]));
   const values = rows.map((row) => row[name]);
   const isNumeric = values.every((value) => typeof value === "number");
   const type = isNumeric ? (needsLogScale(values) ? "log" : "linear") : "category";
   const trace = {
-    type: rows.length > 2000 ? "scattergl" : "scatter",
     mode: "markers",
     x: isNumeric ? values : values.map((value) => plain(format(value))),
     y: rows.map((row) => row[target]),

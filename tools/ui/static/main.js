@@ -8,7 +8,10 @@ const VIEWS = { runs: showRuns, run: showRun, datasets: showDatasets, dataset: s
 
 async function route() {
   if (!location.hash) {
-    const hasRuns = await get("runs").then((answer) => answer.total, () => true);
+    const hasRuns = await get("runs").then(
+      (answer) => answer.total,
+      () => true,
+    );
     return location.replace(hasRuns ? "#runs" : "#datasets");
   }
   const [given, name = ""] = location.hash.slice(1).split("/");

@@ -1,67 +1,110 @@
 // Parallel coordinates of the picked columns. Dragging along an axis narrows the runs.
+// These are ordinary lines, since Plotly's own kind needs WebGL and crawls without a GPU.
 
-import { draw, listen, needsLogScale, plain, short } from "./charts.js";
-import { format } from "./dom.js";
-import { compare } from "./run-table.js";
+import { draw, listen, plain, short, thinned } from "./charts.js";
+import { scaleOf } from "./scales.js";
 
 const NOT_AXES = ["run", "remark", "error", "started", "updated"];
-const MOST_TICKS = 12;
+const GROUP = /^(metric|setting|user)\/(?!loss$)/;
+const SHADES = ["#eda132", "#b5a84a", "#6aa97c", "#2f9ba3", "#2a6fb8", "#1d3f9e"];
+const [MOST_LINES, MOST_GREY_LINES] = [600, 150];
 
 export function isBrushed(row, brushes) {
-  return [...brushes].every(([name, { ranges, place }]) =>
-    ranges.some(([low, high]) => low <= place(row[name]) && place(row[name]) <= high),
-  );
+  return [...brushes].every(([name, brush]) => brush.holds(row[name] ?? null));
 }
 
 export async function drawParallel(target, { rows, picked, scores }, brushes, onbrush) {
   const varies = (name) => rows.some((row) => row[name] !== rows[0][name]);
   const names = picked.filter((name) => !NOT_AXES.includes(name) && varies(name));
-  const scales = names.map((name) => scale(rows.map((row) => row[name])));
-  for (const [name, brush] of brushes) {
-    const isSameScale = scales[names.indexOf(name)]?.key === brush.key;
-    if (!isSameScale) brushes.delete(name);
-  }
-  target.parentElement.hidden = !names.length;
-  if (!names.length) return;
+  target.parentElement.hidden = names.length < 2;
+  if (names.length < 2) return;
 
-  const dimensions = names.map((name, i) => ({
-    label: plain(short(name, 26)),
-    values: rows.map((row) => scales[i].place(row[name])),
-    constraintrange: brushes.get(name)?.ranges,
-    ...scales[i].ticks,
-  }));
-  const coloured = dimensions[names.findLastIndex((name) => scores.includes(name))];
-  const colorscale = [[0, "#f0a030"], [0.5, "#3aa6a0"], [1, "#1d3fa8"]];
-  const line = coloured ? { color: coloured.values, colorscale } : { color: "#2563c9" };
-  const trace = { type: "parcoords", dimensions, line, tickfont: { size: 11 }, labelfont: { size: 12 } };
-  await draw(target, [trace], { margin: { l: 80, r: 80, t: 46, b: 22 } });
-  listen(target, "plotly_restyle", () => {
-    brushes.clear();
-    for (const dimension of target.data[0].dimensions) {
-      const [i, range] = [dimensions.indexOf(dimension), dimension.constraintrange];
-      if (!range?.length) continue;
-      brushes.set(names[i], { ...scales[i], ranges: Array.isArray(range[0]) ? range : [range] });
-    }
+  const scales = names.map((name) => scaleOf(rows.map((row) => row[name] ?? null)));
+  const place = (row, i) => scales[i].place(row[names[i]] ?? null);
+  const lines = (some, color) => ({
+    mode: "lines",
+    x: some.flatMap(() => [...names.keys(), null]),
+    y: some.flatMap((row) => [...names.map((_, i) => place(row, i)), null]),
+    line: { color, width: some.length > 20 ? 1 : 1.5, simplify: false },
+    opacity: some.length > 20 ? 0.55 : 0.9,
+    hoverinfo: "skip",
+  });
+  const { kept = [], dropped = [] } = Object.groupBy(rows, (row) =>
+    isBrushed(row, brushes) ? "kept" : "dropped",
+  );
+  const shaded =
+    (names.findLastIndex((name) => scores.includes(name)) + names.length) % names.length;
+  const byShade = Object.groupBy(thinned(kept, MOST_LINES), (row) =>
+    Math.min(SHADES.length - 1, Math.floor(place(row, shaded) * SHADES.length)),
+  );
+  const traces = [
+    lines(thinned(dropped, MOST_GREY_LINES), "#d5dae0"),
+    ...SHADES.map((shade, i) => lines(byShade[i] ?? [], shade)),
+  ];
+  const hint = kept.length > MOST_LINES ? `${MOST_LINES} of the runs are drawn. ` : "";
+  await draw(
+    target,
+    traces,
+    layout(names, scales, brushes, `${hint}Drag along an axis to narrow the runs.`),
+    false,
+  );
+  listen(target, "plotly_selected", (event) => {
+    if (!event?.range) return;
+    const { x, y } = event.range;
+    const i = Math.min(names.length - 1, Math.max(0, Math.round((x[0] + x[1]) / 2)));
+    brushes.set(names[i], scales[i].brush(Math.min(...y), Math.max(...y)));
     onbrush();
   });
 }
 
-// `place` puts a value on the axis. Scales with the same `key` put it in the same place.
-function scale(values) {
-  const known = values.filter((value) => value != null);
-  const levels = [...new Set(values)].sort(compare);
-  if (levels.length <= 6 || known.some((value) => typeof value !== "number")) {
-    const places = new Map(levels.map((value, i) => [value, i]));
-    const tickvals = [...levels.keys()].filter((i) => i % Math.ceil(levels.length / MOST_TICKS) === 0);
-    const ticktext = tickvals.map((i) => plain(short(format(levels[i]), 16)));
-    // With named ticks, Plotly snaps a brush to them, which suits only a tick for every level.
-    const ticks = { tickvals, ticktext, range: [-0.25, levels.length - 0.75] };
-    return { key: JSON.stringify(levels), place: (value) => places.get(value), ticks };
-  }
-  const isLog = needsLogScale(known);
-  const stretch = isLog ? Math.log10 : (value) => value;
-  const [low, high] = [levels.find((value) => value != null), levels.at(-1)].map(stretch);
-  const missing = low - (high - low) / 10;
-  const place = (value) => (value == null ? missing : stretch(value));
-  return { key: `${isLog}`, place, isLog, ticks: {} };
+function layout(names, scales, brushes, hint) {
+  const upright = (x, y0, y1, line) => ({ type: "line", x0: x, x1: x, y0, y1, line });
+  const bands = names.flatMap((name, i) => {
+    const ends = brushes
+      .get(name)
+      ?.ends.map(scales[i].place)
+      .map((y) => Math.min(1, Math.max(0, y)));
+    return ends?.length
+      ? [upright(i, ends[0] - 0.02, ends[1] + 0.02, { color: "#c2368a", width: 6 })]
+      : [];
+  });
+  const label = (x, y, text, options) => ({
+    x,
+    y,
+    text: plain(text),
+    showarrow: false,
+    ...options,
+  });
+  const tick = {
+    xanchor: "right",
+    xshift: -3,
+    font: { size: 10 },
+    bgcolor: "#ffffffcc",
+    borderpad: 0,
+  };
+  const hidden = { visible: false };
+  return {
+    margin: { l: 10, r: 10, t: 22, b: 16 },
+    showlegend: false,
+    dragmode: "select",
+    selectdirection: "d",
+    selections: [],
+    xaxis: { ...hidden, range: [-0.5, names.length - 0.6] },
+    yaxis: { ...hidden, range: [-0.06, 1.06] },
+    shapes: [...names.map((_, i) => upright(i, 0, 1, { color: "#5f6c7b", width: 1 })), ...bands],
+    annotations: [
+      ...names.map((name, i) =>
+        label(i, 1.05, short(name.replace(GROUP, ""), 22), { yanchor: "bottom" }),
+      ),
+      ...scales.flatMap((scale, i) =>
+        scale.ticks.map(({ y, text }) => label(i, y, short(text, 16), tick)),
+      ),
+      label(0, 0, hint, {
+        xref: "paper",
+        yref: "paper",
+        yanchor: "top",
+        font: { size: 11, color: "#5f6c7b" },
+      }),
+    ],
+  };
 }

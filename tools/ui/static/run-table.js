@@ -1,14 +1,7 @@
 import { checkbox, fill, format, h, link, pager } from "./dom.js";
+import { compare } from "./scales.js";
 
 const PAGE_SIZE = 50;
-const collator = new Intl.Collator("en", { numeric: true });
-
-// Missing values, then numbers, then text, as on the command line.
-export function compare(a, b) {
-  const rank = (value) => (value == null ? 0 : typeof value === "string" ? 2 : 1);
-  if (rank(a) !== rank(b) || a == null) return rank(a) - rank(b);
-  return typeof a === "string" ? collator.compare(a, b) : a - b;
-}
 
 export function sortedRows(rows, { sort, descending, grouped }) {
   const sign = descending ? -1 : 1;
@@ -19,13 +12,16 @@ export function sortedRows(rows, { sort, descending, grouped }) {
 export function runTable(place, rows, columns, state) {
   const update = (changes) => runTable(place, rows, columns, Object.assign(state, changes));
   state.page = Math.min(state.page, Math.max(0, Math.ceil(rows.length / PAGE_SIZE) - 1));
-  const shown = sortedRows(rows, state).slice(state.page * PAGE_SIZE).slice(0, PAGE_SIZE);
+  const shown = sortedRows(rows, state)
+    .slice(state.page * PAGE_SIZE)
+    .slice(0, PAGE_SIZE);
   const isNumeric = (name) => shown.some((row) => typeof row[name] === "number");
   const classes = new Map(columns.map((name) => [name, isNumeric(name) ? "number" : ""]));
 
   function heading(name) {
     const isSorted = state.sort === name;
-    const onclick = () => update({ sort: name, descending: isSorted && !state.descending, page: 0 });
+    const onclick = () =>
+      update({ sort: name, descending: isSorted && !state.descending, page: 0 });
     const ariaSort = isSorted ? (state.descending ? "descending" : "ascending") : null;
     return h("th", { className: classes.get(name), ariaSort }, h("button", { onclick }, name));
   }
@@ -46,7 +42,12 @@ export function runTable(place, rows, columns, state) {
     const startsGroup = state.grouped && (i === 0 || shown[i - 1].pipeline !== row.pipeline);
     return [
       startsGroup && groupLine(row.pipeline),
-      h("tr", {}, h("td", { className: "narrow" }, tick), columns.map((name) => cell(row, name))),
+      h(
+        "tr",
+        {},
+        h("td", { className: "narrow" }, tick),
+        columns.map((name) => cell(row, name)),
+      ),
     ];
   }
 

@@ -1,10 +1,10 @@
+import { chart } from "./charts.js";
 import { showCurves } from "./curves.js";
 import { card, checkbox, fill, format, h, note, tabs } from "./dom.js";
 import { showImportance } from "./importance.js";
 import { drawParallel, isBrushed } from "./parallel.js";
 import { runTable, sortedRows } from "./run-table.js";
 import { follow, get, load, post } from "./server.js";
-import { chart } from "./charts.js";
 
 const CURVES_UNASKED = 5;
 
@@ -33,9 +33,12 @@ export function showRuns(place) {
     Importance: (panel) => showImportance(panel, brushed(), answer.scores, state.importance),
     Curves: (panel) => {
       const chosen = [...state.table.selected];
-      const first = ordered().slice(0, CURVES_UNASKED).map((row) => row.run);
+      const first = ordered()
+        .slice(0, CURVES_UNASKED)
+        .map((row) => row.run);
       showCurves(panel, chosen.length ? chosen : first);
-      if (!chosen.length) panel.prepend(note("faint", "The table's first runs. Tick others there."));
+      if (!chosen.length)
+        panel.prepend(note("faint", "The table's first runs. Tick others there."));
     },
   };
 
@@ -48,24 +51,39 @@ export function showRuns(place) {
     else fill(panel, "There is no run in the served folders.");
   }
 
-  function show(fresh) {
+  function show(fresh = answer) {
     answer = fresh;
-    fill(messages, answer.problems.map((problem) => note("warning", problem)));
-    const drawn = drawParallel(parallel, answer, state.brushes, showPanel);
+    for (const name of state.brushes.keys()) {
+      if (!answer.picked.includes(name)) state.brushes.delete(name);
+    }
+    fill(
+      messages,
+      answer.problems.map((problem) => note("warning", problem)),
+    );
+    showChips();
     showPanel();
-    return drawn;
+    return drawParallel(parallel, answer, state.brushes, show);
+  }
+
+  function showChips() {
+    const chip = (text, onclick) =>
+      h("button", { className: "chip", title: "Remove", onclick }, `${text} ×`);
+    const filterChip = (text) =>
+      chip(text, () => {
+        state.filters = state.filters.filter((each) => each !== text);
+        reload();
+      });
+    const brushChip = ([name, { text }]) =>
+      chip(`${name}: ${text}`, () => {
+        state.brushes.delete(name);
+        show();
+      });
+    fill(chips, state.filters.map(filterChip), [...state.brushes].map(brushChip));
   }
 
   function reload() {
-    const chip = (text) =>
-      h("button", { className: "chip", title: "Remove", onclick: () => drop(text) }, `${text} ×`);
-    fill(chips, state.filters.map(chip));
+    showChips();
     return load(messages, request(), show);
-  }
-
-  function drop(text) {
-    state.filters = state.filters.filter((each) => each !== text);
-    reload();
   }
 
   function addFilter(event) {
@@ -85,8 +103,10 @@ export function showRuns(place) {
       state.picked = isOn ? [...others, name] : others;
       reload();
     };
-    const matches = (name) => name !== "run" && name.toLowerCase().includes(search.value.toLowerCase());
-    const choice = (name) => checkbox(name, answer.picked.includes(name), (isOn) => pick(name, isOn));
+    const matches = (name) =>
+      name !== "run" && name.toLowerCase().includes(search.value.toLowerCase());
+    const choice = (name) =>
+      checkbox(name, answer.picked.includes(name), (isOn) => pick(name, isOn));
     fill(picker, answer?.columns.filter(matches).map(choice));
   }
 
@@ -110,7 +130,9 @@ export function showRuns(place) {
     h("summary", {}, "Columns"),
     h("div", { className: "card" }, search, picker),
   );
-  place.onclick = (event) => (columns.open &&= event.composedPath().includes(columns)) || undefined;
+  place.addEventListener("click", (event) => {
+    if (!event.composedPath().includes(columns)) columns.open = false;
+  });
   const csv = h("button", { onclick: () => download().catch(report) }, "CSV");
   const report = (error) => fill(messages, note("error", error.message));
   fill(
@@ -118,7 +140,11 @@ export function showRuns(place) {
     h("div", { className: "bar" }, filter, chips, count, columns, csv),
     messages,
     card(null, parallel),
-    card(null, tabs(Object.keys(panels), state.tab, (tab) => ((state.tab = tab), showPanel())), body),
+    card(
+      null,
+      tabs(Object.keys(panels), state.tab, (tab) => ((state.tab = tab), showPanel())),
+      body,
+    ),
   );
   reload();
   follow(place, 5, async () => {

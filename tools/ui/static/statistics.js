@@ -13,7 +13,9 @@ export function showStatistics(place, query) {
       drawings.push(() => draw(target, [{ type: "bar", x, y }], layout));
       return target;
     };
-    const cards = Object.entries(statistics.fields).map(([name, facts]) => field(name, facts, bars));
+    const cards = Object.entries(statistics.fields).map(([name, facts]) =>
+      field(name, facts, bars),
+    );
     fill(place, h("div", { className: "halves" }, overview(statistics), cards));
     return Promise.all(drawings.map((drawing) => drawing()));
   });
@@ -39,14 +41,28 @@ function field(name, facts, bars) {
     const label = key.replaceAll("_", " ");
     if (fact?.histogram) {
       const { min, max, mean, histogram } = fact;
-      lines.push([label, min < max ? `${format(min)} to ${format(max)}, mean ${format(mean)}` : min]);
-      if (min < max && key !== "bytes") charts.push(bars(label, histogram.centres, histogram.shares, "share"));
+      lines.push([
+        label,
+        min < max ? `${format(min)} to ${format(max)}, mean ${format(mean)}` : min,
+      ]);
+      if (min < max && key !== "bytes")
+        charts.push(bars(label, histogram.centres, histogram.shares, "share"));
     } else if (fact?.counts) {
       const shown = fact.counts.slice(0, MOST_BARS);
       const names = shown.map(([value]) => plain(short(visible(value), 16)));
-      lines.push([label, `${format(fact.distinct)} distinct`]);
-      const ticks = { tickvals: [...shown.keys()], ticktext: names };
-      charts.push(bars(label, ticks.tickvals, shown.map(([, count]) => count), "count", ticks));
+      lines.push([label, shown.length > 1 ? `${format(fact.distinct)} distinct` : shown[0]?.[0]]);
+      if (shown.length < 2) continue;
+      const upright = key === "characters" && { tickangle: 0, tickfont: { size: 9 } };
+      const ticks = { tickvals: [...shown.keys()], ticktext: names, ...upright };
+      charts.push(
+        bars(
+          label,
+          ticks.tickvals,
+          shown.map(([, count]) => count),
+          "count",
+          ticks,
+        ),
+      );
     } else {
       lines.push([label, Array.isArray(fact) ? fact.map(format).join(",  ") : fact]);
     }

@@ -22,6 +22,9 @@ export function showStep(place, run, step) {
     h("label", {}, "Step", number),
     checkbox("As the model got them", query.augmented, (augmented) => update({ augmented })),
   ];
-  fill(place, h("section", { className: "step" }, title, h("div", { className: "bar" }, controls), body));
+  fill(
+    place,
+    h("section", { className: "step" }, title, h("div", { className: "bar" }, controls), body),
+  );
   update({}).then(() => title.scrollIntoView({ block: "nearest" }));
 }
