@@ -1,22 +1,46 @@
 """The `shardline` and `pack-shards` commands."""
 
+from importlib import import_module
+
 import click
 
-from . import inspection
+from ..pipeline.lazy import lazy_exports
 from .common import Commands
-from .models import evaluate, export, predict
-from .packing import pack_shards
-from .runs import runs
-from .train import train
-from .ui import ui
 
-__all__ = ["main", "pack_shards"]
+# Each command's module and function. Only the one that runs is imported.
+_COMMANDS = {
+    "pack": (".packing", "pack_shards"),
+    "info": (".inspection.summary", "info"),
+    "verify": (".inspection.summary", "verify"),
+    "stats": (".inspection.commands", "stats"),
+    "head": (".inspection.commands", "head"),
+    "show": (".inspection.commands", "show"),
+    "extract": (".inspection.commands", "extract"),
+    "rejects": (".inspection.commands", "rejects"),
+    "train": (".train", "train"),
+    "eval": (".models", "evaluate"),
+    "predict": (".models", "predict"),
+    "export": (".models", "export"),
+    "runs": (".runs", "runs"),
+    "ui": (".ui", "ui"),
+}
+
+__getattr__ = lazy_exports(__package__, pack_shards=".packing")
 
 
-@click.group(
-    cls=Commands,
-    commands=[pack_shards, *inspection.COMMANDS, train, evaluate, predict, export, runs, ui],
-)
+class _LazyCommands(Commands):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        # For an unknown name, click suggests the nearest of those that have been added.
+        for each in [name] if name in _COMMANDS else _COMMANDS:
+            module, function = _COMMANDS[each]
+            self.add_command(getattr(import_module(module, __package__), function))
+        return super().get_command(ctx, name)
+
+
+@click.group(cls=_LazyCommands)
 @click.version_option(package_name="shardline")
 def main() -> None:
     """Pack data into shards, inspect it, train on it, and compare the runs."""

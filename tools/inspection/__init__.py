@@ -1,8 +1,13 @@
 """The commands that look at a dataset."""
 
-from .commands import extract, head, rejects, show, stats
-from .summary import info, print_summary, verify
+from typing import TYPE_CHECKING
 
-__all__ = ["COMMANDS", "print_summary"]
+from ...pipeline.lazy import lazy_exports
 
-COMMANDS = [info, verify, stats, head, show, extract, rejects]
+if TYPE_CHECKING:
+    from .summary import print_summary
+
+__all__ = ["print_summary"]
+
+if not TYPE_CHECKING:
+    __getattr__ = lazy_exports(__name__, print_summary=".summary")

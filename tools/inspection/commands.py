@@ -12,7 +12,6 @@ from ...pipeline.errors import ShardlineError
 from ...training.recipes import named_recipe
 from ..common import PATH, POSITIVE, json_option, print_json, print_report, printable, where_option
 from ..tables import print_table
-from .rejects import group_rejects
 from .report import statistics_lines
 
 if TYPE_CHECKING:
@@ -181,6 +180,8 @@ def extract(dataset: Path, out: Path, where: str | None, count: int | None, as_j
 @json_option
 def rejects(dataset: Path, everything: bool, as_json: bool) -> None:
     """Show what packing left out, grouped by reason."""
+    from .rejects import group_rejects
+
     groups = group_rejects(dataset, None if everything else _EXAMPLES)
     if as_json:
         print_json(groups)

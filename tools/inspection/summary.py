@@ -4,7 +4,6 @@ from dataclasses import asdict
 from pathlib import Path
 
 import click
-from tqdm import tqdm
 
 from ...pipeline.format.fields import Field, field_to_json
 from ...pipeline.format.manifest import REJECTS_NAME, Manifest
@@ -49,12 +48,13 @@ def print_summary(dataset: Path, manifest: Manifest, as_json: bool) -> None:
 
 
 def _describe(field: Field) -> str:
+    facts = [field.dtype or field.type]
+    if field.shape:
+        shape = "×".join("?" if axis is None else str(axis) for axis in field.shape)
+        facts = [f"{field.dtype} {shape}", field.encoding]
     if field.names:
-        return f"({field.dtype}, {len(field.names):,} classes)"
-    if not field.shape:
-        return f"({field.dtype or field.type})"
-    shape = "×".join("?" if axis is None else str(axis) for axis in field.shape)
-    return f"({field.dtype} {shape}, {field.encoding})"
+        facts.append(f"{len(field.names):,} classes")
+    return f"({', '.join(facts)})"
 
 
 @click.command()
@@ -62,6 +62,8 @@ def _describe(field: Field) -> str:
 @json_option
 def verify(dataset: Path, as_json: bool) -> None:
     """Check every file against its hash, and name the damaged shards and samples."""
+    from tqdm import tqdm
+
     from ...pipeline.format.verify import verify_shard
 
     manifest = Manifest.read(dataset)

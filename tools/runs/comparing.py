@@ -1,5 +1,6 @@
 """`shardline runs list`, `diff` and `importance`."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -88,7 +89,9 @@ def list_runs(
         size = limit or _PAGE
         rows = rows[size * ((page or 1) - 1) :][:size]
     if as_json:
-        print_json([{name: row.get(name) for name in columns} for row in rows] if wanted else rows)
+        picked = ({name: row.get(name) for name in columns} for row in rows) if wanted else rows
+        # A run to a line, since indenting is many times slower.
+        click.echo("[\n" + ",\n".join(map(json.dumps, picked)) + "\n]")
     elif as_csv:
         click.echo(to_csv(columns, rows).encode(), nl=False)
     elif rows:

@@ -63,7 +63,8 @@ def varying_columns(rows: Sequence[Row]) -> list[str]:
 
 def default_columns(rows: Sequence[Row]) -> list[str]:
     """The main scores, and the first parameters that tell these runs apart."""
-    present = [name for name in all_columns(rows) if any(name in row for row in rows)]
+    found = set[str]().union(*rows)
+    present = [name for name in all_columns(rows) if name in found]
     scores = [
         n for n in present if is_score(n) and not n.startswith("best/") and not n.endswith("/loss")
     ]

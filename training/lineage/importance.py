@@ -119,10 +119,11 @@ def _by_model(
     # Parameters that always change together cannot be told apart, and would hide each other.
     twins: dict[bytes, list[str]] = defaultdict(list)
     features: dict[bytes, Floats] = {}
-    for name, values in columns.items():
+    for name in sorted(columns, key=lambda name: name == "epoch"):  # Which follows from others.
+        values = columns[name]
         ranks = _ranks(values)
-        is_ordered = ranks.max() > 1 and any(map(is_number, values))
-        signature = (ranks if is_ordered else _groups(values)).tobytes()
+        # Where values repeat, twins split the runs alike. Where few do, only their order can tell.
+        signature = (_groups(values) if ranks.max() < len(values) / 2 else ranks).tobytes()
         twins[signature].append(name)
         features.setdefault(signature, ranks)
     importances, errors, plain_errors = _held_out(np.stack(list(features.values()), axis=1), scores)

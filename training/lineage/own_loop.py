@@ -81,6 +81,10 @@ class Run:
             earlier = self._earlier()
             record = self._record | {"init": earlier.get("init") or self._record["init"]}
             record["data"] = earlier.get("data", {})
+            given = {key: value for key, value in record["training"].items() if value is not None}
+            record["training"] = earlier.get("training", {}) | given
+            if model := earlier.get("model"):
+                self._weights = Path(model["path"])
             self._add_loader(record, earlier)
             if (earlier.get("validation") or {}).get("step", 0) <= self._step:
                 record["validation"] = earlier.get("validation")
@@ -153,8 +157,7 @@ class Run:
             record |= {"feeds": [*kept, feed], "pipeline": describe_graph([loader])}
             record["data"]["train"] = describe_data(loader._data)
             training["batch_size"] = feed["loader"]["batch_size"] // loader._world_size
-            if training["seed"] is None:
-                training["seed"] = feed["loader"]["seed"]
+            training.setdefault("seed", feed["loader"]["seed"])
         elif loader is not None:  # Such as torch's DataLoader.
             training["batch_size"] = plain(getattr(loader, "batch_size", None))
             if isinstance(data := getattr(loader, "dataset", None), Sized):

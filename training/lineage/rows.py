@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import PurePath
@@ -165,15 +166,16 @@ def _evaluation_label(evaluation: Mapping[str, Any], record: Mapping[str, Any]) 
 def _flat(values: Mapping[str, Any], prefix: str = "") -> Row:
     row: Row = {}
     for name, value in values.items():
+        key = sys.intern(prefix + name)  # Thousands of rows then share their names.
         if isinstance(value, float):
             if math.isfinite(value):
-                row[prefix + name] = value
-        elif isinstance(value, str | int):
-            row[prefix + name] = value
+                row[key] = value
+        elif isinstance(value, (str, int)):
+            row[key] = value
         elif isinstance(value, dict):
-            row |= _flat(value, f"{prefix}{name}/")
+            row |= _flat(value, f"{key}/")
         elif value is not None:
-            row[prefix + name] = json.dumps(value, ensure_ascii=False)
+            row[key] = json.dumps(value, ensure_ascii=False)
     return row
 
 
