@@ -1,10 +1,12 @@
 import re
+import shlex
+import shutil
 
 import pytest
 import torch
 
 from shardline.pipeline import Dataset, Loader
-from tests.support import ROOT, picture, words, write
+from tests.support import ROOT, cli, picture, words, write
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -55,10 +57,32 @@ def test_fit(monkeypatch):
     )
 
 
+def run_commands(page):
+    for block in re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL):
+        for line in block.splitlines():
+            cli(*shlex.split(line)[1:])
+
+
+def test_inspection(crops, tmp_path):
+    for name in ("words", "test-words"):
+        shutil.copytree(crops, name)
+    run_commands("docs/inspection.md")
+    four = Dataset(crops).where("length(text) = 4")
+    assert len(list(tmp_path.glob("four-letters/*.png"))) == len(four) > 0
+
+
+def test_lineage(crops, tmp_path):
+    shutil.copytree(crops, "words")
+    run_commands("docs/lineage.md")
+    assert (tmp_path / "step.png").exists()
+    (row,) = run_examples("docs/lineage.md")["rows"]
+    assert (row["run"], row["step"], row["status"]) == ("mine", 10, "finished")
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
-        text = (page.parent / file if file else page).read_text("utf-8")
+        text = (page.parent / file if file else page).read_text("utf-8", errors="replace")
         headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
         assert anchor in [
             "",

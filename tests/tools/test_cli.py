@@ -36,6 +36,16 @@ assert not {{"torch", "numba"}} & sys.modules.keys()
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
 
 
+def test_listing_runs_needs_neither_torch_nor_numpy(run):
+    script = f"""
+import sys
+from shardline.tools.cli import main
+main(["runs", "list", {str(run)!r}], standalone_mode=False)
+assert not {{"torch", "numpy"}} & sys.modules.keys()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
 def test_a_recipes_help_lists_every_setting():
     text = cli("train", "ocr", "--help").stdout
     assert all(f"{setting.name}=" in text for setting in fields(OcrSettings))
