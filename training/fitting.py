@@ -46,6 +46,8 @@ def fit(
     if not log.hasHandlers():  # A script that has not set up logging still wants to see progress.
         log.addHandler(logging.StreamHandler())
         log.setLevel(logging.INFO)
+    if not isinstance(user, Mapping | None):  # Then it is a recipe's own setting of that name.
+        settings["user"], user = user, None
     request = Request(
         data=_opened(data),
         run=Path(run),

@@ -106,8 +106,12 @@ class RunFolder:
         return _read_lines(self.metrics_path)
 
     def latest_metrics(self) -> list[dict[str, Any]]:
-        """The last few dozen lines, at a cost that does not grow with the run."""
-        return _read_lines(self.metrics_path, last_bytes=8192)
+        """The last lines, back to one of training, at a cost that does not grow with the run."""
+        for size in (1 << 13, 1 << 17, 1 << 21):  # A validation's line may have a score per class.
+            lines = _read_lines(self.metrics_path, last_bytes=size)
+            if any(line.get("kind") == "train" for line in lines):
+                break
+        return lines
 
     def rewind_metrics(self, step: int) -> None:
         """Forget the steps after `step`, which will run again, and a line torn by a kill."""

@@ -63,20 +63,23 @@ def write_sheet(tiles: Sequence[Tile], out: Path) -> None:
 
 def _draw_tile(tile: Tile, lettering: "_Lettering") -> Image.Image:
     lines: list[_Line] = []
-    lefts, x, bottom = [], 0, 0
+    places, x, y, right, bottom = [], 0, 0, _NARROWEST, 0
     for panel in tile.panels:
-        width, height = panel.picture.size
-        room = max(width, _NARROWEST // 2)
-        label, end = lettering.paragraph(panel.label, x, height + 1, room, 12, _FAINT)
-        lefts.append(x)
-        lines, x, bottom = lines + label, x + room + _SEAM, max(bottom, end)
-    width = max(x - _SEAM, _NARROWEST) if tile.panels else _WORDS_ONLY
+        room = max(panel.picture.width, _NARROWEST // 2)
+        if x and x + room > _WIDTH:
+            x, y = 0, bottom
+        below = y + panel.picture.height + 1
+        label, end = lettering.paragraph(panel.label, x, below, room - _GAP, 12, _FAINT)
+        places.append((x, y))
+        lines += label
+        x, right, bottom = x + room + _SEAM, max(right, x + room), max(bottom, end)
+    width = right if tile.panels else _WORDS_ONLY
     for text, size, colour in [(tile.caption, 15, _INK), (tile.origin, 11, _FAINT)]:
         paragraph, bottom = lettering.paragraph(text, 0, bottom, width, size, colour)
         lines += paragraph
     picture = Image.new("RGB", (width, bottom), "white")
-    for left, panel in zip(lefts, tile.panels, strict=True):
-        picture.paste(panel.picture, (left, 0))
+    for place, panel in zip(places, tile.panels, strict=True):
+        picture.paste(panel.picture, place)
     pen = ImageDraw.Draw(picture)
     for line in lines:
         pen.text((line.x, line.y), line.text, line.colour, line.font)

@@ -29,6 +29,7 @@ READ_BYTES = 1 << 28  # Of each array field, unless all is asked for.
 
 _FEW = 32  # Up to so many values are classes, and up to so many columns are told apart.
 _COMMONEST = 20
+_FEWEST_SEQUENCES = 64  # Long ones then each give a part.
 
 
 def dataset_statistics(data: Dataset, exact: bool = False) -> dict[str, Any]:
@@ -40,9 +41,8 @@ def dataset_statistics(data: Dataset, exact: bool = False) -> dict[str, Any]:
             if (column := data.column(name)).null_count < len(column):
                 fields[name] = _scalar_facts(column, field)
         else:
-            fields[name] = _sizes(data, name) | (
-                _values(data, name, exact) if field.is_array else {}
-            )
+            values = _values(data, name, exact) if field.is_array else {}
+            fields[name] = _sizes(data, name) | values
     return {"samples": len(data), "fields": fields, "duplicates": find_duplicates(data)}
 
 
@@ -106,38 +106,26 @@ def _axis_names(name: str, field: Field) -> list[str]:
 
 
 def _values(data: Dataset, name: str, exact: bool) -> dict[str, Any]:
-    field, shapes = data.fields[name], stored_shapes(data, name)
-    dtype, axes, last = np.dtype(field.dtype), shapes.shape[1], (field.shape or ())[-1]
-    total = float(shapes.prod(axis=1, dtype=float).sum())
-    if not total:
+    field = data.fields[name]
+    if not (total := float(stored_shapes(data, name).prod(axis=1, dtype=float).sum())):
         return {}
-    is_grey = is_picture(field) and axes - (field.type == "sequence") == 2
-    is_timed_row = axes == 2 and field.type == "sequence" and last and last <= _FEW
-    width = last if last and ((is_picture(field) and not is_grey) or is_timed_row) else 1
-    is_class = (
-        dtype.kind in "biu"
-        and not is_picture(field)
-        and (field.names or (axes == 1 and name == "actions") or dtype.kind == "b")
-    )
+    size, width = total * np.dtype(field.dtype).itemsize, _width(field)
     moments, counts, read = Moments(), Counter[Any](), 0
-    share = 1 if exact else min(1, READ_BYTES / (total * dtype.itemsize))
-    for values in _pieces(data, name, share, total * dtype.itemsize / len(data)):
+    for values in _pieces(data, name, size, size if exact else READ_BYTES):
         read += values.size
-        if is_class:
-            counts.update(
-                dict(zip(*(x.tolist() for x in np.unique(values, return_counts=True)), strict=True))
-            )
+        if _holds_classes(name, field):
+            found, times = np.unique(values, return_counts=True)
+            counts.update(dict(zip(found.tolist(), times.tolist(), strict=True)))
         else:
             moments.add(values.reshape(-1, width))
     facts: dict[str, Any]
-    if is_class:
+    if _holds_classes(name, field):
         facts = {"characters" if is_writing(name, field) else "values": _counted(counts, field)}
     elif is_picture(field):
         facts = {"channel_means": moments.means(), "channel_stds": moments.deviations()}
     elif is_disparity(name, field):
-        facts = _numeric_facts(moments, counts_gaps=False) | {
-            "coverage": moments.finite / max(1, read)
-        }
+        facts = _numeric_facts(moments) | {"coverage": moments.finite / max(1, read)}
+        facts.pop("not_finite", None)
     else:
         facts = _numeric_facts(moments)
         if width > 1:
@@ -145,31 +133,40 @@ def _values(data: Dataset, name: str, exact: bool) -> dict[str, Any]:
     return facts | ({"share_read": read / total} if read < total else {})
 
 
-def _numeric_facts(moments: Moments, counts_gaps: bool = True) -> dict[str, Any]:
+def _holds_classes(name: str, field: Field) -> bool:
+    kind, is_action = np.dtype(field.dtype).kind, name == "actions" and len(field.shape or ()) == 1
+    return kind == "b" or (kind in "iu" and bool(field.names or is_action))
+
+
+def _width(field: Field) -> int:
+    """How many channels, or numbers a step, are summarised apart."""
+    shape = (field.shape or ())[field.type == "sequence" :]
+    has_channels = is_picture(field) and len(shape) > 2
+    has_columns = field.type == "sequence" and len(shape) == 1 and (shape[0] or 0) <= _FEW
+    return (shape[-1] or 1) if has_channels or has_columns else 1
+
+
+def _numeric_facts(moments: Moments) -> dict[str, Any]:
     facts: dict[str, Any] = {"range": moments.distribution()} if moments.finite else {}
-    return facts | ({"not_finite": moments.gaps} if moments.gaps and counts_gaps else {})
+    return facts | ({"not_finite": moments.gaps} if moments.gaps else {})
 
 
-def _pieces(data: Dataset, name: str, share: float, sample_bytes: float) -> Iterator[NDArray[Any]]:
-    """About `share` of a field's values, from all over the dataset."""
-    count = (
-        len(data)
-        if data.fields[name].type == "sequence" and share == 1
-        else math.ceil(len(data) * share)
-    )
-    if data.fields[name].type == "sequence":
-        count = max(count, min(len(data), 64))  # A few long episodes each give a part.
+def _pieces(data: Dataset, name: str, size: float, wanted: float) -> Iterator[NDArray[Any]]:
+    """About `wanted` of a field's `size` bytes, from all over the dataset."""
+    is_sequence, share = data.fields[name].type == "sequence", min(1, wanted / size)
+    count = math.ceil(len(data) * share)
+    if is_sequence:
+        count = max(count, min(len(data), _FEWEST_SEQUENCES))
     # At random, since data often repeats with some period, as classes dealt in turn do.
     positions = np.sort(np.random.default_rng(0).choice(len(data), count, replace=False))
-    if data.fields[name].type != "sequence":
-        for arrays in read_arrays(data, name, positions, sample_bytes):
-            yield (
-                np.concatenate([x.ravel() for x in arrays]) if isinstance(arrays, list) else arrays
-            )
+    if not is_sequence:
+        for arrays in read_arrays(data, name, positions, size / len(data)):
+            is_list = isinstance(arrays, list)
+            yield np.concatenate([array.ravel() for array in arrays]) if is_list else arrays
         return
     for position in positions.tolist():
         steps = Steps(data, position, name)
         pieces = steps.pieces()
-        wanted = min(len(pieces), math.ceil(len(pieces) * share * len(data) / count))
-        for number in range(wanted):
-            yield steps[pieces[(2 * number + 1) * len(pieces) // (2 * wanted)]]
+        taken = min(len(pieces), math.ceil(len(pieces) * share * len(data) / count))
+        for number in range(taken):
+            yield steps[pieces[(2 * number + 1) * len(pieces) // (2 * taken)]]

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -23,7 +24,6 @@ from ..common import PATH, POSITIVE, json_option, print_json, printable
 from ..tables import print_table, to_csv
 
 _PAGE = 10
-_MOST_NAMED = 10
 _MOST_RANKED = 15
 
 _filter_option = click.option(
@@ -79,9 +79,8 @@ def list_runs(
         elif as_csv or as_json:
             columns = known
         else:
-            columns = find_columns(
-                [*default_columns(rows), *([sort] if sort and found else [])], known
-            )
+            sorted_by = [sort] if sort and found else []
+            columns = find_columns([*default_columns(rows), *sorted_by], known)
     if group:
         rows = [row for members in _groups(rows, group).values() for row in members]
     matching = len(rows)
@@ -94,18 +93,13 @@ def list_runs(
         click.echo("[\n" + ",\n".join(map(json.dumps, picked)) + "\n]")
     elif as_csv:
         click.echo(to_csv(columns, rows).encode(), nl=False)
-    elif rows:
+    else:
         for value, members in _groups(rows, group).items():
             if group:
-                click.echo(
-                    printable(f"{group} {'-' if value is None else value}: {_count(members)}")
-                )
-            print_table(
-                _headers(columns, known),
-                ([row.get(n) for n in columns] for row in members),
-                whole=bool(wanted),
-            )
-            click.echo("\n" * bool(group), nl=False)
+                title = f"{group} {'-' if value is None else value}: {_count(members)}"
+                click.echo(f"\n{printable(title)}")
+            cells = ([row.get(name) for name in columns] for row in members)
+            print_table(_headers(columns, known), cells, whole=bool(wanted))
     if not found:
         click.echo(f"There is no run under {root}.", err=True)
     elif len(rows) < len(found):
@@ -193,32 +187,22 @@ def importance(
     if as_json:
         print_json(ranking.parameters)
     else:
-        twins = defaultdict(list)
-        for entry in ranking.parameters:
-            twins[entry.get("same_as", entry["parameter"])].append(entry)
-        lines = [
-            [
-                first["parameter"],
-                f"{first['importance']:.3f}",
-                first.get("note")
-                or (f"changes with {_some([e['parameter'] for e in rest], 3)}" if rest else ""),
-            ]
-            for first, *rest in twins.values()
-        ]
-        print_table(["parameter", "importance", ""], lines[:_MOST_RANKED], whole=True)
-        if len(lines) > _MOST_RANKED:
-            click.echo(f"... and {len(lines) - _MOST_RANKED:,} more; --json lists all.")
-    click.echo(printable(f"{target} in {ranking.runs:,} runs. {ranking.verdict}"), err=as_json)
-    for reason, names in ranking.left_out.items():
-        click.echo(
-            printable(
-                f"Left out, {reason}: {_some(names, len(names) if as_json else _MOST_NAMED)}."
-            ),
-            err=as_json,
-        )
+        _print_ranking(ranking.parameters)
+    remarks = [f"{target} in {ranking.runs:,} runs. {ranking.verdict}"]
+    remarks += [f"Left out, {why}: {', '.join(names)}." for why, names in ranking.left_out.items()]
+    click.echo("\n".join(map(printable, remarks)), err=as_json)
 
 
-def _some(names: Sequence[str], most: int) -> str:
-    return ", ".join(names[:most]) + (
-        f" and {len(names) - most:,} more" if len(names) > most else ""
-    )
+def _print_ranking(entries: Sequence[dict[str, Any]]) -> None:
+    twins = defaultdict(list)
+    for entry in entries:
+        twins[entry.get("same_as")].append(entry["parameter"])
+    lines = []
+    for entry in entries:
+        if "same_as" not in entry:
+            others = ", ".join(twins[entry["parameter"]])
+            note = f"changes with {others}" if others else entry.get("note", "")
+            lines.append([entry["parameter"], f"{entry['importance']:.3f}", note])
+    print_table(["parameter", "importance", ""], lines[:_MOST_RANKED], whole=True)
+    if len(lines) > _MOST_RANKED:
+        click.echo(f"... and {len(lines) - _MOST_RANKED:,} more; --json lists all.")

@@ -7,7 +7,7 @@ import click
 
 from ...training.recipes import named_recipe
 from ...training.run_folder import RunFolder
-from ..common import PATH, POSITIVE, json_option, print_json
+from ..common import PATH, POSITIVE, json_option, print_json, printable
 from ..inspection.commands import recipe_option
 from ..tables import print_table
 
@@ -44,6 +44,8 @@ def trace(
     from ..inspection.sheet import check_target, write_sheet
 
     traced = Trace(RunFolder(folder), moved)
+    if traced.caveat:
+        _log.warning("%s", printable(traced.caveat))
     if step is None:
         rows = traced.source(str(source))
     else:

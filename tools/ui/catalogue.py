@@ -8,8 +8,9 @@ from pathlib import Path
 from ...pipeline import Dataset
 from ...pipeline.errors import ShardlineError
 from ...pipeline.format.manifest import MANIFEST_NAME, REJECTS_NAME, Manifest
-from ...training.lineage.listing import find_folders, name_under
+from ...training.lineage.listing import name_under
 from ...training.lineage.rows import Row, read_row
+from ...training.lineage.searching import FolderSearch
 from ...training.run_folder import RECORD_NAME, RunFolder
 
 
@@ -23,6 +24,9 @@ class Catalogue:
             raise ShardlineError(f"{missing} is not a folder. Name one with datasets or runs.")
         self._roots = [path.resolve() for path in paths]
         self._base = Path(os.path.commonpath(self._roots))
+        self._searches = {
+            name: FolderSearch(name, self._holds) for name in (RECORD_NAME, MANIFEST_NAME)
+        }
         self._folders: dict[tuple[str, str], Path] = {}  # By marker and name.
         self._rows: dict[str, tuple[object, Row]] = {}
         self._lock = threading.Lock()
@@ -83,7 +87,7 @@ class Catalogue:
         found = {
             name_under(self._base, folder): folder
             for root in self._roots
-            for folder in find_folders(root, marker, self._holds)
+            for folder in self._searches[marker].under(root)
         }
         self._folders |= {(marker, name): folder for name, folder in found.items()}
         return iter(found.items())

@@ -85,6 +85,9 @@ def run_routes(catalogue: Catalogue) -> Blueprint:
             recorded_transforms(fed.record, fed.feed, None) if is_augmented else ([], None)
         )
         tiles = step_tiles(fed, page_slice(), transforms)
-        return tiles_reply(tiles, len(fed.index)) | {"epoch": fed.epoch + 1, "warning": warning}
+        return tiles_reply(tiles, len(fed.index)) | {
+            "epoch": fed.epoch + 1,
+            "warning": trace.caveat or warning,
+        }
 
     return routes

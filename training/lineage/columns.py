@@ -65,9 +65,7 @@ def default_columns(rows: Sequence[Row]) -> list[str]:
     """The main scores, and the first parameters that tell these runs apart."""
     found = set[str]().union(*rows)
     present = [name for name in all_columns(rows) if name in found]
-    scores = [
-        n for n in present if is_score(n) and not n.startswith("best/") and not n.endswith("/loss")
-    ]
+    scores = [name for name in present if _is_main_score(name)]
     chosen = [
         name
         for name in varying_columns(rows)
@@ -77,3 +75,10 @@ def default_columns(rows: Sequence[Row]) -> list[str]:
     extras = [name for name in ("tag", "remark") if name in present]
     progress = ["step"] if "step" in present else []
     return ["run", "status", *progress, *parameters, *scores[: _MOST_DEFAULTS + 1], *extras]
+
+
+def _is_main_score(column: str) -> bool:
+    """Not the loss over again, and not one class's part of a score, as `metric/recall/jump`."""
+    is_part = column.startswith("metric/") and column.count("/") > 1
+    is_repeat = column.startswith("best/") or column.endswith("/loss")
+    return is_score(column) and not is_part and not is_repeat

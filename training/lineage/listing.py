@@ -1,16 +1,17 @@
-"""Find the runs under a folder, and choose among them."""
+"""Read the runs under a folder, and choose among them."""
 
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from ...pipeline.errors import ShardlineError
-from ...pipeline.folders import is_clutter, storable
+from ...pipeline.folders import storable
 from ..run_folder import RECORD_NAME, RunFolder
 from .columns import all_columns, find_column
 from .filters import parse_filter, sort_key
 from .rows import Row, read_row
+from .searching import FolderSearch
 
 _log = logging.getLogger(__name__)
 
@@ -36,7 +37,7 @@ def read_rows(root: Path) -> list[Row]:
     if not root.is_dir():
         raise ShardlineError(f"{root} is not a folder. Name one that holds runs.")
     rows = []
-    for folder in find_folders(root, RECORD_NAME):
+    for folder in FolderSearch(RECORD_NAME).under(root):
         try:
             rows.append(read_row(RunFolder(folder), name_under(root, folder)))
         except (ShardlineError, OSError) as error:
@@ -64,29 +65,3 @@ def select_rows(
 def name_under(root: Path, folder: Path) -> str:
     name = os.fspath(folder).removeprefix(os.path.join(root, ""))
     return storable(root.resolve().name if folder == root else name.replace(os.sep, "/"))
-
-
-def find_folders(
-    root: Path, marker: str, may_enter: Callable[[Path], bool] = lambda _: True
-) -> Iterator[Path]:
-    """Folders that hold a file called `marker`. Links are followed last, each target once."""
-    seen = set()
-    folders, links = [root], list[Path]()
-    while folders or links:
-        folder = (folders or links).pop()
-        try:
-            status = folder.stat()
-            if (identity := (status.st_dev, status.st_ino)) in seen:
-                continue
-            seen.add(identity)
-            with os.scandir(folder) as scan:
-                entries = [entry for entry in scan if not is_clutter(entry.name)]
-            if any(entry.name == marker for entry in entries):
-                yield folder
-            for entry in entries:
-                if entry.is_dir(follow_symlinks=False) and entry.name != "checkpoints":
-                    folders.append(folder / entry.name)
-                elif entry.is_symlink() and entry.is_dir() and may_enter(folder / entry.name):
-                    links.append(folder / entry.name)
-        except OSError as error:
-            _log.warning("Leaving out %s: %s", folder, error.strerror)

@@ -1,5 +1,6 @@
 """`Run`: lineage for a training loop of your own."""
 
+import logging
 import operator
 import os
 import sys
@@ -24,6 +25,8 @@ from .recording import (
 
 _Place = str | os.PathLike[str]
 _BY = "Run"
+
+_log = logging.getLogger(__name__)
 
 
 class Run:
@@ -97,28 +100,33 @@ class Run:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        is_clean = error is None or (isinstance(error, SystemExit) and not error.code)
+        outcome: dict[str, Any] = {"status": "finished"}
+        if error is not None and not (isinstance(error, SystemExit) and not error.code):
+            outcome = describe_failure(error)
         with self._stack:
             if self._writes:
-                self._write(
-                    {"status": "finished"} if is_clean or not error else describe_failure(error)
-                )
+                self._write(outcome | {"batches": self._batches()})
         self._recording = None
 
     def log(self, step: int, /, **scalars: Any) -> None:
         """Numbers for the curves, after `step` steps. The last `loss` is the run's loss."""
-        if self._is_recording():
+        if recording := self._is_recording():
             self._step = operator.index(step)
             self._run.append_metrics({"kind": "train", "step": self._step} | _numbers(scalars))
+            if "caveat" not in recording.record and self._batches() not in (None, self._step):
+                recording.record["caveat"] = (
+                    f"Step {step} was logged after {self._batches()} batches. Tracing counts "
+                    "batches, from 1, so its numbers differ from the logged ones."
+                )
+                _log.warning("%s", recording.record["caveat"])
+                self._write({"status": "running"})
 
-    def evaluated(self, metrics: Mapping[str, Any], data: Dataset | _Place | None = None) -> None:
+    def evaluated(self, metrics: Mapping[str, Any], data: object = None) -> None:
         """Scores at the step that was logged last. The latest fill the `metric/` columns."""
         if recording := self._is_recording():
             validation = recording.record["validation"] = {"step": self._step} | _numbers(metrics)
             if data is not None:
-                recording.record["data"]["val"] = (
-                    describe_data(data) if isinstance(data, Dataset) else {"path": os.fspath(data)}
-                )
+                recording.record["data"]["val"] = _describe_any_data(data)
             self._run.append_metrics({"kind": "validation"} | validation)
             self._write({"status": "running"})
 
@@ -160,16 +168,32 @@ class Run:
             training.setdefault("seed", feed["loader"]["seed"])
         elif loader is not None:  # Such as torch's DataLoader.
             training["batch_size"] = plain(getattr(loader, "batch_size", None))
-            if isinstance(data := getattr(loader, "dataset", None), Sized):
-                record["data"]["train"] = {
-                    "path": plain(getattr(data, "root", None)),
-                    "samples": len(data),
-                }
+            record["data"]["train"] = _describe_any_data(getattr(loader, "dataset", None))
+
+    def _batches(self) -> int | None:
+        """How many Shardline's loader has handed out in the whole run."""
+        if not isinstance(loader := self._loader, Loader) or self._recording is None:
+            return None
+        feed = self._recording.record["feeds"][-1]
+        start, now = feed["state"], loader.state_dict()
+        left_then, left_now = (len(loader._batch_starts(x["position"])) for x in (start, now))
+        epochs = now["epoch"] - start["epoch"]
+        return int(feed["first_step"] - 1 + epochs * len(loader) + left_then - left_now)
 
     def _write(self, outcome: Mapping[str, Any]) -> None:
         assert self._recording is not None
         weights = self._weights if self._weights and self._weights.exists() else None
         self._recording.write({"step": self._step, **outcome}, weights)
+
+
+def _describe_any_data(data: object) -> dict[str, Any]:
+    """Shardline's dataset, a path, or another library's dataset."""
+    if isinstance(data, Dataset):
+        return describe_data(data)
+    if isinstance(data, str | os.PathLike):
+        return {"path": os.fspath(data)}
+    samples = len(data) if isinstance(data, Sized) else None
+    return {"path": plain(getattr(data, "root", None)), "samples": samples}
 
 
 def _numbers(scalars: Mapping[str, Any]) -> dict[str, Any]:

@@ -67,8 +67,8 @@ def describe_training(model: Any, optimizer: Any, loss_function: Any) -> dict[st
     if groups := getattr(optimizer, "param_groups", None):
         # A scheduler has moved "lr" by now, and keeps the first value beside it.
         training["learning_rate"] = plain(groups[0].get("initial_lr", groups[0]["lr"]))
-        options = {key: value for key, value in optimizer.defaults.items() if key != "lr"}
-        training["optimizer_options"] = plain(options)
+        options = getattr(optimizer, "defaults", {}).items()
+        training["optimizer_options"] = plain({key: x for key, x in options if key != "lr"})
     return training
 
 

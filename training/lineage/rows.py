@@ -3,7 +3,8 @@
 import json
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import PurePath
 from typing import Any
@@ -64,9 +65,16 @@ def read_run(run: RunFolder) -> dict[str, Any]:
 
 def read_row(run: RunFolder, name: str, detailed: bool = False) -> Row:
     """A `detailed` row also tells how the data was packed, and of libraries and hardware."""
-    try:
+    with reading(run):
         record = read_run(run)
         return {"run": name} | _row(record) | (_details(record) if detailed else {})
+
+
+@contextmanager
+def reading(run: RunFolder) -> Iterator[None]:
+    """Blames the record for whatever is not as it was written."""
+    try:
+        yield
     except ShardlineError:
         raise
     except (LookupError, TypeError, AttributeError, ValueError, OverflowError) as error:

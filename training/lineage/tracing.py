@@ -17,7 +17,7 @@ from ...pipeline.format.manifest import MANIFEST_NAME, Manifest
 from ...pipeline.kernels import Integers
 from ..run_folder import RunFolder
 from .feeds import WEIGHTS
-from .rows import read_run
+from .rows import read_run, reading
 
 _CHUNK = 1 << 20  # Positions at a time.
 
@@ -55,13 +55,17 @@ class Trace:
         self._run = run
         self._moved = moved
         self._check_file, self._check_dataset = check_file, check_dataset
-        self._record = read_run(run)
-        self._feeds = recorded_feeds(run, self._record)
-        # A run that fails has been fed one more batch than it has made steps.
-        self.last_step: int = self._record["step"] + (self._record["status"] == "failed")
+        with reading(run):
+            self._record = read_run(run)
+            self._feeds = recorded_feeds(run, self._record)
+            self._first_steps = [int(feed["first_step"]) for feed in self._feeds]
+            # A run that fails has been fed one more batch than it has made steps.
+            steps = self._record["step"] + (self._record["status"] == "failed")
+            self.last_step: int = max(steps, self._record.get("batches") or 0)
+            self.caveat: str | None = self._record.get("caveat")
 
     def step(self, step: int) -> FedStep:
-        first = self._feeds[0]["first_step"]
+        first = self._first_steps[0]
         if not first <= step <= self.last_step:
             has = f"the steps {first} to {self.last_step}" if first <= self.last_step else "no step"
             raise ShardlineError(f"{self._run.path} has recorded {has}, and not step {step}.")
@@ -78,7 +82,7 @@ class Trace:
         """A record for each time that a step was fed a sample of this source."""
         loaders = [self._loader(feed) for feed in self._feeds]
         condition = _source_condition(name, [Dataset(loader._data._folder) for loader in loaders])
-        ends = [feed["first_step"] for feed in self._feeds[1:]] + [self.last_step + 1]
+        ends = [*self._first_steps[1:], self.last_step + 1]
         found = []
         for feed, loader, end in zip(self._feeds, loaders, ends, strict=True):
             is_wanted = np.zeros(len(loader._data), bool)
@@ -100,19 +104,22 @@ class Trace:
         return found
 
     def _loader(self, feed: Mapping[str, Any]) -> Loader:
-        folder, arrays = self._find_dataset(feed), self._arrays(feed["arrays"])
-        weights = arrays.pop(WEIGHTS, None)
-        data = Dataset._restored(folder, feed["view"], {n: x.cumsum() for n, x in arrays.items()})
-        loader = Loader(
-            data,
-            **feed["loader"],
-            weights=weights,
-            backend="native",
-            workers=0,
-            rank=0,
-            world_size=1,
-        )
-        loader.load_state_dict(feed["state"])  # Refuses another view, or another order.
+        with reading(self._run):
+            folder, arrays = self._find_dataset(feed), self._arrays(feed["arrays"])
+            weights = arrays.pop(WEIGHTS, None)
+            data = Dataset._restored(
+                folder, feed["view"], {n: x.cumsum() for n, x in arrays.items()}
+            )
+            loader = Loader(
+                data,
+                **feed["loader"],
+                weights=weights,
+                backend="native",
+                workers=0,
+                rank=0,
+                world_size=1,
+            )
+            loader.load_state_dict(feed["state"])  # Refuses another view, or another order.
         return loader
 
     def _find_dataset(self, feed: Mapping[str, Any]) -> Path:

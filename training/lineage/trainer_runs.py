@@ -39,7 +39,8 @@ def start_recording(
     lineage = {
         "training": training,
         "user": plain(user),
-        "pipeline": describe_graph(list(loaders.values())),
+        # The main phase comes first, so that its columns match those of runs with only one.
+        "pipeline": describe_graph(list(loaders.values())[::-1]),
         "feeds": [record_feed(run, loader, start, step) for step, loader in loaders.items()],
     }
     return Recording(run, plan.record | lineage, earlier, state.step, recipe_file(recipe_type))

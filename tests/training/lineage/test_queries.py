@@ -1,11 +1,13 @@
 import csv
 import io
 import json
+import os
 
 import numpy as np
 import pytest
 
 from shardline.training import list_runs
+from shardline.training.lineage.searching import FolderSearch
 from tests.support import cli, cli_json
 from tests.training.lineage.support import peaked, write_run, write_sweep
 
@@ -151,3 +153,13 @@ def test_parameters_that_change_together_do_not_hide_each_other(tmp_path):
 
 def test_too_few_runs(root):
     assert "needs 8 runs" in cli("runs", "importance", root, "--target", "top1", status=1).stderr
+
+
+def test_a_repeated_search_sees_new_runs(tmp_path):
+    write_run(tmp_path / "sweep" / "a")
+    for folder in (tmp_path, tmp_path / "sweep"):
+        os.utime(folder, (0, 0))
+    search = FolderSearch("run.json")
+    assert [path.name for path in search.under(tmp_path)] == ["a"]
+    write_run(tmp_path / "sweep" / "checkpoints")
+    assert {path.name for path in search.under(tmp_path)} == {"a", "checkpoints"}

@@ -257,3 +257,20 @@ def test_tensorboard_is_not_needed(tmp_path, monkeypatch):
         run.log(1, loss=2)
     assert shown(tmp_path)["loss"] == 2
     assert not (tmp_path / "tensorboard").exists()
+
+
+def test_a_recipe_may_have_a_setting_called_user(data, tmp_path):
+    class Personal(Tiny):
+        class Settings(Tiny.Settings):
+            user: int = 0
+
+    fit(Personal, data, tmp_path / "run", steps=1, user=5)
+    assert shown(tmp_path / "run")["setting/user"] == 5
+
+
+def test_the_loss_is_found_behind_a_long_validation(tmp_path):
+    with Run(tmp_path) as run:
+        run.log(1, loss=2)
+        run.evaluated({"top1": 1} | {f"recall/{number}": 0.5 for number in range(1000)})
+    assert cli("runs", "list", tmp_path).stdout.split()[3:5] == ["loss", "top1"]
+    assert shown(tmp_path)["loss"] == 2

@@ -77,6 +77,7 @@ def test_phases_weights_and_drop_last(data, tmp_path):
     options = {"weights": "number", "drop_last": True, "journal": str(tmp_path / "fed")}
     for steps in (2, 12):
         fit(Phased, data, tmp_path / "run", pretrain=early, steps=steps, **options)
+    assert cli_json("runs", "show", tmp_path / "run")["pipeline/source/samples"] == 20
     fed = fed_numbers(tmp_path / "fed")
     assert [numbers(traced(tmp_path / "run", step)) for step in range(1, 13)] == fed
     found = cli_json("runs", "trace", tmp_path / "run", "--source", f"item {fed[0][0]}")
@@ -101,12 +102,30 @@ def test_windows_in_an_own_loop_that_resumes(tmp_path, order):
                 ]
                 run.log(step, loss=0)
                 state = loader.state_dict() if step == 4 else state
+    assert "caveat" not in cli_json("runs", "show", tmp_path / "run")["record"]
     for step, windows in enumerate(fed, 1):
         samples = traced(tmp_path / "run", step)
         assert list(zip(numbers(samples), (s["start"] for s in samples), strict=True)) == windows
     found = cli_json("runs", "trace", tmp_path / "run", "--source", "item 2")
     expected = [(step, start) for step, batch in enumerate(fed, 1) for i, start in batch if i == 2]
     assert [(each["step"], each["start"]) for each in found] == expected
+
+
+def test_an_own_loop_is_traced_up_to_its_crash_and_warns_of_other_numbers(data, tmp_path):
+    def train(run):
+        for step, batch in enumerate(loader):  # From 0, so one behind the batches.
+            fed.append(batch["number"].tolist())
+            if step == 3:
+                raise ZeroDivisionError
+            if step == 0:
+                run.log(step)
+
+    loader, fed = Loader(data, 4), []
+    with pytest.raises(ZeroDivisionError), Run(tmp_path / "run", loader=loader) as run:
+        train(run)
+    assert numbers(traced(tmp_path / "run", 4)) == fed[-1]
+    result = cli("runs", "trace", tmp_path / "run", "--step", 5, status=1)
+    assert "Step 0 was logged after 1 batches" in result.stderr
 
 
 def test_a_source_is_found_by_its_file(tmp_path):
@@ -140,6 +159,8 @@ def test_data_may_move_but_not_change(data, tmp_path):
     next((run / "views").iterdir()).write_bytes(b"PK\x03\x04")
     result = cli("runs", "trace", run, "--step", 3, "--data", tmp_path / "data", status=1)
     assert ".npz is damaged" in result.stderr
+    (run / "run.json").write_text((run / "run.json").read_text().replace('"dataset"', '"x"'))
+    assert "is damaged: KeyError" in cli("runs", "trace", run, "--step", 3, status=1).stderr
 
 
 def test_drawn_samples_have_the_pixels_that_the_model_got(data, tmp_path):
