@@ -1,11 +1,12 @@
 """Random access to a packed dataset, and views of it."""
 
 import copy
+import math
 import operator
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Self, SupportsIndex
 
@@ -17,23 +18,67 @@ from numpy.typing import ArrayLike, NDArray
 from .errors import ShardlineError
 from .format.fields import Field
 from .format.index import SOURCE, scalar_type, shape_column
-from .format.manifest import Manifest
 from .kernels import Integers
 from .order import hash_key, hash_names
+from .packs import Pack
+from .prefetch import prefetch
 from .query import matching_rows
 from .reading import read_sample
+from .remote.urls import Place, Url
 from .store import Lease, Store
+
+_INDEX_DOWNLOADS = 8
 
 
 class Dataset:
-    """The samples in a packed folder, or a view of them, as `where` and `windows` give."""
+    """The samples in a packed folder or at a URL, or a view of them, as `where` gives.
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        if "://" in str(path):
-            raise ShardlineError(f"{path} is a URL. Copy the dataset to a local folder first.")
-        self._store = Store(Path(path).absolute(), Manifest.read(Path(path)))
+    Args:
+        cache_dir, cache_size: For remote data. By default, $SHARDLINE_CACHE or ~/.cache/shardline,
+            and $SHARDLINE_CACHE_SIZE or 32GB.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str] | Url,
+        *,
+        cache_dir: str | os.PathLike[str] | None = None,
+        cache_size: int | str | None = None,
+    ) -> None:
+        self._store = Store([Pack.open(path, cache_dir, cache_size)])
         self._selection: Integers | range | None = None  # A view's samples, among the whole.
         self._views: tuple[dict[str, Any], ...] = ()  # How it came about, as JSON values.
+        self._shares: tuple[float, ...] = ()  # Of a mix: the weight of each of its packs.
+
+    @staticmethod
+    def mix(datasets: Sequence["Dataset"], weights: Sequence[float] | None = None) -> "Dataset":
+        """The datasets end to end. A shuffling `Loader` draws from them as `weights` say.
+
+        By default those are the datasets' lengths. Each is shuffled and used up by itself.
+        """
+        datasets = list(datasets)
+        if not datasets or any(type(data) is not Dataset for data in datasets):
+            raise ShardlineError("mix() takes a list of datasets. Cut any windows afterwards.")
+        weights = [len(data) for data in datasets] if weights is None else list(weights)
+        if len(weights) != len(datasets) or not all(0 < weight < math.inf for weight in weights):
+            raise ShardlineError(f"A mix needs {len(datasets)} positive weights, not {weights}.")
+        if len(datasets) == 1:
+            return datasets[0]
+        mix = copy.copy(datasets[0])
+        mix._store = Store([pack for data in datasets for pack in data._store.packs])
+        mix._shares = tuple(
+            float(weight / sum(weights) * share)
+            for data, weight in zip(datasets, weights, strict=True)
+            for share in data._shares or [1]
+        )
+        mix._selection, mix._views = None, ()
+        firsts = np.cumsum([0] + [data._whole_size for data in datasets])
+        chosen: Integers | range = range(len(mix))
+        if any(data._selection is not None for data in datasets):
+            stored = (data._stored(np.arange(len(data))) for data in datasets)
+            chosen = np.concatenate([x + first for x, first in zip(stored, firsts, strict=False)])
+        views = [list(data._views) for data in datasets]
+        return mix._view(chosen, name="mix", weights=list(mix._shares), parts=views)
 
     def __len__(self) -> int:
         return self._whole_size if self._selection is None else len(self._selection)
@@ -93,13 +138,7 @@ class Dataset:
         """
         if not 0 <= fraction <= 1:
             raise ShardlineError(f"A holdout is a fraction between 0 and 1, not {fraction}.")
-        held = [np.zeros(0, bool)]
-        for names in self.column(SOURCE).chunks:
-            _, offsets, text = names.buffers()
-            offsets = np.frombuffer(offsets, np.int64, len(names) + 1, 8 * names.offset)
-            shares = hash_names(np.frombuffer(text, np.uint8), offsets, hash_key("holdout", seed))
-            held.append(shares < fraction)
-        is_held = np.concatenate(held)
+        is_held = self._is_held(fraction, seed)
         rest, held_out = (
             self._view(
                 np.flatnonzero(rows), name="holdout", fraction=fraction, seed=seed, side=side
@@ -146,7 +185,7 @@ class Dataset:
         )
 
     @property
-    def _folder(self) -> Path:
+    def _folder(self) -> Place:
         return self._store.folder
 
     @property
@@ -174,27 +213,73 @@ class Dataset:
 
     def _saved(self) -> tuple[dict[str, Any], dict[str, Integers]]:
         """What `_restored` needs to make this view again, without running any condition."""
-        description: dict[str, Any] = {"views": list(self._views)}
+        description: dict[str, Any] = {"views": list(self._views), "shares": list(self._shares)}
         if isinstance(self._selection, range):
             return description | {"range": [self._selection.start, self._selection.stop]}, {}
         return description, {} if self._selection is None else {"selection": self._selection}
 
     @staticmethod
     def _restored(
-        path: str | os.PathLike[str], description: Mapping[str, Any], arrays: Mapping[str, Integers]
+        packs: Sequence[Pack], description: Mapping[str, Any], arrays: Mapping[str, Integers]
     ) -> "Dataset":
         if "windowing" in description:
             inner = {n.split(".")[1]: x for n, x in arrays.items() if n.startswith("sequences.")}
-            sequences = Dataset._restored(path, description["sequences"], inner)
+            sequences = Dataset._restored(packs, description["sequences"], inner)
             data = sequences.windows(**description["windowing"])
         else:
-            data = Dataset(path)
+            data = Dataset.__new__(Dataset)
+            data._store, data._selection, data._views = Store(packs), None, ()
+            data._shares = tuple(description.get("shares", ()))
         if "range" in description:
             data = data.take(range(*description["range"]))
         elif "selection" in arrays:
             data = data.take(arrays["selection"])
         data._views = tuple(description["views"])
         return data
+
+    def _is_held(self, fraction: float, seed: int) -> NDArray[np.bool_]:
+        held = [np.zeros(0, bool)]
+        for names in self.column(SOURCE).chunks:
+            _, offsets, text = names.buffers()
+            offsets = np.frombuffer(offsets, np.int64, len(names) + 1, 8 * names.offset)
+            shares = hash_names(np.frombuffer(text, np.uint8), offsets, hash_key("holdout", seed))
+            held.append(shares < fraction)
+        return np.concatenate(held)
+
+    def _commits(self) -> list[str]:
+        return [pack.manifest.fingerprint for pack in self._store.packs]
+
+    def _as_of(self, commits: Collection[str]) -> "Dataset":
+        """This view without the samples that were appended after those commits."""
+        packs = [pack.as_of(commits) for pack in self._store.packs]
+        if [pack.manifest.fingerprint for pack in packs] == self._commits():
+            return self
+        earlier = copy.copy(self)
+        earlier._store, earlier._selection = Store(packs), None
+        chosen: Integers | range = range(len(earlier))
+        if self._selection is not None:
+            now, then = (store.starts[store.pack_starts] for store in (self._store, earlier._store))
+            stored = self._stored(np.arange(len(self)))
+            owners = now.searchsorted(stored, side="right") - 1
+            stored = stored - now[owners] + then[owners]
+            chosen = stored[stored < then[owners + 1]]
+        earlier = earlier._view(chosen)
+        earlier._views = self._views
+        return earlier
+
+    def _counts(self, bounds: Integers) -> Integers | None:
+        """The view's samples between each two stored positions; None if they come in between."""
+        selection = range(self._whole_size) if self._selection is None else self._selection
+        if isinstance(selection, range):
+            return np.diff(bounds.clip(selection.start, selection.stop))
+        if not (selection[1:] >= selection[:-1]).all():
+            groups = bounds.searchsorted(selection, side="right")
+            if not (groups[1:] >= groups[:-1]).all():
+                return None
+        return np.diff(selection.searchsorted(bounds))
+
+    def _shards(self, positions: Integers) -> Integers:
+        return self._store.shards_of(self._stored(positions))
 
     def _matching(self, condition: str) -> Integers:
         schema = self._schema()
@@ -253,13 +338,34 @@ class Dataset:
 
     def _index_batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
         """The index rows of these samples in stored order, one shard at a time."""
-        starts = self._store.starts
-        stored = None if self._selection is None else np.sort(self._stored(np.arange(len(self))))
-        for number in range(len(starts) - 1):
-            if stored is None:
-                yield self._store.index(number).select(names)
-                continue
-            first, last = stored.searchsorted(starts[number : number + 2])
-            if first < last:
-                rows = stored[first:last] - starts[number]
-                yield self._store.index(number).select(names).take(rows)
+        starts, stored = self._store.starts, self._selection
+        if isinstance(stored, np.ndarray) and not (stored[1:] >= stored[:-1]).all():
+            stored = np.sort(stored)
+        stored = range(self._whole_size) if stored is None else stored
+        if isinstance(stored, range):
+            bounds = starts.clip(stored.start, stored.stop) - stored.start
+        else:
+            bounds = stored.searchsorted(starts)
+        schema = self._schema()
+
+        def read(number: int) -> pa.RecordBatch:
+            index, rows = self._store.index(number), stored[bounds[number] : bounds[number + 1]]
+            columns = [_column_of(index, name, schema) for name in names]
+            batch = pa.record_batch(columns, list(names))
+            if isinstance(rows, range):
+                return batch.slice(rows.start - starts[number], len(rows))
+            return batch.take(rows - starts[number])
+
+        numbers = np.flatnonzero(np.diff(bounds)).tolist()
+        return prefetch(read, numbers, _INDEX_DOWNLOADS if self._store.cache else 0)
+
+
+def _column_of(index: pa.RecordBatch, name: str, schema: pa.Schema) -> pa.Array:
+    """Shards that were appended or mixed in may lack a column, or have it in another type."""
+    if name not in schema.names:
+        return index[name]
+    kind = schema.field(name).type
+    if name in index.schema.names:
+        with suppress(pa.ArrowException):
+            return index[name] if index[name].type == kind else index[name].cast(kind)
+    return pa.nulls(len(index), kind)

@@ -27,12 +27,20 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def write_json(path: Path, value: object) -> None:
-    write_atomically(path, (json.dumps(value, indent=2) + "\n").encode())
+    write_atomically(path, json_bytes(value))
+
+
+def json_bytes(value: object) -> bytes:
+    return (json.dumps(value, indent=2) + "\n").encode()
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    return parse_json(path.read_bytes(), path)
+
+
+def parse_json(content: bytes, path: object) -> dict[str, Any]:
     try:
-        value = json.loads(path.read_bytes())
+        value = json.loads(content)
     except (ValueError, RecursionError) as error:
         raise ShardlineError(f"{path} is damaged: it is not valid JSON ({error}).") from error
     if not isinstance(value, dict):
@@ -40,15 +48,21 @@ def read_json(path: Path) -> dict[str, Any]:
     return value
 
 
-def take_lock(path: Path, if_busy: str) -> "BaseFileLock":
-    """Lock `path` until `release` or the end of the process, without waiting for it."""
+def try_lock(path: Path) -> "BaseFileLock | None":
+    """Lock `path` until `release` or the end of the process, unless someone else has."""
     from filelock import FileLock, Timeout
 
     lock = FileLock(path, thread_local=False)
     try:
         lock.acquire(timeout=0)
     except Timeout:
-        raise ShardlineError(if_busy) from None
+        return None
+    return lock
+
+
+def take_lock(path: Path, if_busy: str) -> "BaseFileLock":
+    if (lock := try_lock(path)) is None:
+        raise ShardlineError(if_busy)
     return lock
 
 

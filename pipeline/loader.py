@@ -1,12 +1,13 @@
 """Batches in a computed order, with exact resume."""
 
+import logging
 import math
 import operator
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -21,14 +22,19 @@ from .devices import Uploader, resolve_device
 from .errors import ShardlineError, check_version
 from .format.fields import Field
 from .kernels import Integers
-from .order import LaneOrder, Order, ReplacementOrder
+from .order import LaneOrder
+from .ordering import blocks_of, default_blocks, make_order
 from .prefetch import prefetch
+from .read_ahead import Downloads, announce, outgrows_memory
+from .steps import StepLease
 from .store import Lease
 from .windows import Windows
 
 STATE_VERSION = 1
 
 _BUNDLE_BYTES, _BUNDLE_BATCHES = 1 << 16, 128
+
+_log = logging.getLogger(__name__)
 
 
 class Loader:
@@ -51,6 +57,8 @@ class Loader:
         weights: Draw with replacement, in proportion to an index column or to one number a sample.
         lanes: Give each row of the global batch a run of consecutive samples, for a model that
             carries state. `_continues` tells whether a row goes on where it was in the last batch.
+        blocks: `(streams, window)` shuffles so many times so many shards at a time, and `()` all.
+            By default, local data is shuffled whole, and remote data as suits the cache.
     """
 
     def __init__(
@@ -71,6 +79,7 @@ class Loader:
         replacement: bool = False,
         weights: str | ArrayLike | None = None,
         lanes: bool = False,
+        blocks: Sequence[int] | None = None,
     ) -> None:
         if not isinstance(data, Dataset):
             raise ShardlineError(f"A Loader takes a Dataset, not a {type(data).__name__}.")
@@ -78,31 +87,28 @@ class Loader:
             raise ShardlineError("transforms= takes a list, even of one transform.")
         if batch_size < 1 or workers < 0:
             raise ShardlineError("batch_size must be at least 1, and workers at least 0.")
-        self._data = data
         self._rank, self._world_size = _rank_and_world_size(rank, world_size)
         self._global_batch = operator.index(batch_size) * self._world_size
-        self._weights = _weights(data, weights)
-        shuffle = not lanes if shuffle is None else bool(shuffle)
-        self._arguments: dict[str, Any] = {  # With `_weights`, these give the order on one rank.
+        self._drop_last = bool(drop_last)
+        self._workers = workers
+        self._transforms = list(transforms)
+        self._device = resolve_device(device)
+        self._uploader = Uploader(self._device)
+        self._names = list(_chosen(data, fields))
+        self._ordering: dict[str, Any] = {
             "batch_size": self._global_batch,
-            "shuffle": shuffle,
+            "shuffle": not lanes if shuffle is None else bool(shuffle),
             "seed": operator.index(seed),
-            "drop_last": bool(drop_last),
-            "fields": list(chosen := _chosen(data, fields)),
             "replacement": bool(replacement or weights is not None),
             "lanes": bool(lanes),
         }
-        self._order = _make_order(len(data), self._weights, **self._arguments)
-        self._drop_last = drop_last
-        self._workers = workers
-        self._transforms = list(transforms)
-        device = resolve_device(device)
-        self._uploader = Uploader(device)
-        plan = (backend, chosen, self._transforms, device, workers)
-        self._backend: Backend | WindowBackend = (
-            WindowBackend(data, *plan) if isinstance(data, Windows) else make_backend(*plan)
-        )
-        self._bundle = 1 if self._transforms else _bundle_size(chosen, batch_size)
+        self._weights = _weights(data, weights)
+        self._has_own_blocks = blocks is not None
+        chosen = [list(blocks or ())] * len(data._store.packs)
+        if blocks is None and self._ordering["shuffle"] and not self._ordering["replacement"]:
+            chosen = default_blocks(data, self._world_size)
+        self._order = make_order(data, self._weights, chosen, **self._ordering)
+        self._use(data, backend)
         self._epoch = 0
         self._position = 0  # Samples of this epoch that all ranks together have handed out.
 
@@ -117,10 +123,17 @@ class Loader:
         while starts := self._batch_starts(self._position):
             epoch = self._epoch
             bundles = (starts[i : i + self._bundle] for i in range(0, len(starts), self._bundle))
-            with closing(prefetch(partial(self._load, epoch), bundles, self._workers)) as loaded:
+            with ExitStack() as stack:
+                order, downloads = self._order, None
+                if self._data._store.cache:
+                    downloads = Downloads(self._data, order, epoch, self._rank, self._world_size)
+                load = partial(self._load, epoch, downloads)
+                loaded = stack.enter_context(closing(prefetch(load, bundles, self._workers)))
+                if downloads:
+                    stack.callback(downloads.close)
                 batches = (bundle.popleft() for bundle in loaded for _ in range(len(bundle)))
                 for start in starts:
-                    if (self._epoch, self._position) != (epoch, start):
+                    if (self._epoch, self._position) != (epoch, start) or self._order is not order:
                         break  # A state was loaded meanwhile, so what was prefetched is stale.
                     batch = next(batches)
                     self._move_to(epoch, start + self._global_batch)
@@ -135,35 +148,64 @@ class Loader:
         return {
             "version": STATE_VERSION,
             "fingerprint": self._data.fingerprint,
+            "commits": self._data._commits(),
             "order": self._order.describe(),
             "epoch": self._epoch,
             "position": self._position,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Continue from `state`, on any number of ranks and workers. Nothing skipped is read."""
+        """Continue from `state`, on any number of ranks and workers. Nothing skipped is read.
+
+        Samples that have been appended to the dataset since then are left out.
+        """
         check_version(state.get("version"), STATE_VERSION, "The loader state")
-        own = self.state_dict()
-        for key, advice in [
-            ("fingerprint", "Use the same dataset and views"),
-            ("order", "Use the same shuffle, seed, weights and lanes"),
-        ]:
-            if state.get(key) != own[key]:
-                raise ShardlineError(
-                    f"The loader state has the {key} {state.get(key)}, and this loader has "
-                    f"{own[key]}. {advice}, or start without the state."
-                )
+        data = self._data._as_of(state.get("commits") or [state.get("fingerprint", "")])
+        if data.fingerprint != state.get("fingerprint"):
+            _refuse(state, "fingerprint", self._data.fingerprint, "dataset and views")
+        order, weights = self._order, self._weights
+        if data is not self._data or state.get("order") != order.describe():
+            weights = None if weights is None else weights[: len(data)]  # New samples come last.
+            blocks = blocks_of(order.describe(), [])
+            if (
+                not self._has_own_blocks
+                and self._ordering["shuffle"]
+                and not self._ordering["replacement"]
+            ):
+                blocks = blocks_of(state.get("order"), blocks)
+            order = make_order(data, weights, blocks, **self._ordering)
+        if state.get("order") != order.describe():
+            _refuse(state, "order", order.describe(), "shuffle, seed, weights, lanes and blocks")
         epoch, position = state.get("epoch"), state.get("position")
         if not (
             isinstance(epoch, int)
             and isinstance(position, int)
             and epoch >= 0
-            and 0 <= position <= len(self._data)
+            and 0 <= position <= len(data)
         ):
             raise ShardlineError(
                 f"The loader state is damaged: epoch {epoch}, position {position}."
             )
+        self._order, self._weights = order, weights
+        if data is not self._data:
+            _log.info("Continuing on %s as it was before an append.", data._folder)
+            self._use(data, self.backend)
         self._move_to(epoch, position)
+
+    @property
+    def _arguments(self) -> dict[str, Any]:
+        """With `_weights` and a state, these give the same global batches on one rank."""
+        return self._ordering | {"drop_last": self._drop_last, "fields": self._names}
+
+    def _use(self, data: Dataset, backend: str) -> None:
+        self._data, fields = data, _chosen(data, self._names)
+        plan = (backend, fields, self._transforms, self._device, self._workers)
+        self._backend: Backend | WindowBackend = (
+            WindowBackend(data, *plan) if isinstance(data, Windows) else make_backend(*plan)
+        )
+        rows = self._global_batch // self._world_size
+        self._bundle = 1 if self._transforms else _bundle_size(fields, rows)
+        self._is_on_disk = not data._store.cache and outgrows_memory(data._store.manifest.size)
 
     def _batch_starts(self, position: int) -> range:
         stop = len(self._data) - (self._global_batch - 1 if self._drop_last else 0)
@@ -178,7 +220,7 @@ class Loader:
         stop = min(start + self._global_batch, self._order.size)
         return self._order.samples(epoch, np.arange(start, stop))
 
-    def _load(self, epoch: int, starts: range) -> deque[Batch]:
+    def _load(self, epoch: int, downloads: Downloads | None, starts: range) -> deque[Batch]:
         """The batches that start at these positions, loaded as one."""
         size, first = self._order.size, starts[0]
         real = min(self._global_batch * len(starts), size - first)
@@ -186,7 +228,11 @@ class Loader:
             first + self._rank, first + real + -real % self._world_size, self._world_size
         )
         samples = self._order.samples(epoch, positions % size)  # Padding wraps to the start.
+        if downloads:
+            downloads.advance(first)
         lease = self._data._lease(samples)
+        if self._is_on_disk:
+            self._announce(lease, samples)
         markers: dict[str, NDArray[Any]] = {
             "index": np.where(positions < size, samples, -1),
             "seed": self._order.seeds(epoch, positions),
@@ -203,6 +249,15 @@ class Loader:
             return deque([batch])
         pieces = [value.split(self._global_batch // self._world_size) for value in batch.values()]
         return deque(dict(zip(batch, values, strict=True)) for values in zip(*pieces, strict=True))
+
+    def _announce(self, lease: Lease, samples: Integers) -> None:
+        leases = dict.fromkeys(self._names, lease)
+        if isinstance(self._data, Windows):
+            steps = self._data._step_fields(_chosen(self._data, self._names))
+            leases |= dict.fromkeys(steps, StepLease(lease, self._data._spans(samples), steps))
+        for name, own in leases.items():
+            if own.fields[name].type in ("array", "image", "bytes"):
+                announce(*own.ranges(name))
 
     def _assemble(self, lease: Lease, samples: Integers, markers: dict[str, NDArray[Any]]) -> Batch:
         with self._uploader.side_stream():
@@ -222,24 +277,11 @@ class Loader:
         return batch
 
 
-def _make_order(
-    size: int,
-    weights: NDArray[np.float64] | None,
-    *,
-    batch_size: int,
-    shuffle: bool,
-    seed: int,
-    replacement: bool,
-    lanes: bool,
-    **_: object,
-) -> Order:
-    if lanes and (shuffle or replacement):
-        raise ShardlineError("Lanes keep the samples in order, so they cannot shuffle or draw.")
-    if replacement and not shuffle:
-        raise ShardlineError("Drawing with replacement is random, so it needs shuffle=True.")
-    if lanes:
-        return LaneOrder(size, seed, batch_size)
-    return ReplacementOrder(size, seed, weights) if replacement else Order(size, shuffle, seed)
+def _refuse(state: Mapping[str, Any], key: str, own: object, same: str) -> NoReturn:
+    raise ShardlineError(
+        f"The loader state has the {key} {state.get(key)}, and this loader has {own}. "
+        f"Use the same {same}, or start without the state."
+    )
 
 
 def _bundle_size(fields: Mapping[str, Field], batch_size: int) -> int:

@@ -114,6 +114,21 @@ def _permute(positions: Integers, size: int, bits: int, key: np.uint64) -> Integ
 
 
 @brief_kernel
+def permute_within(places: Integers, starts: Integers, ends: Integers, key: np.uint64) -> Integers:
+    """Shuffle each place within its own range, by a permutation that differs between ranges."""
+    moved = np.empty_like(places)
+    for i in range(len(places)):
+        size, bits, own = ends[i] - starts[i], _MIN_BITS, _mix(key + np.uint64(starts[i]))
+        while 1 << bits < size:
+            bits += 1
+        value = _encipher(np.uint64(places[i] - starts[i]), bits, own)
+        while value >= np.uint64(size):
+            value = _encipher(value, bits, own)
+        moved[i] = starts[i] + np.int64(value)
+    return moved
+
+
+@brief_kernel
 def _hash_positions(positions: Integers, key: np.uint64) -> Integers:
     seeds = np.empty_like(positions)
     for i in range(len(positions)):

@@ -1,9 +1,8 @@
 """Map shards on demand, and find any sample's bytes without a Python step per sample."""
 
 import threading
-from collections import deque
+from collections.abc import Sequence
 from enum import IntEnum
-from pathlib import Path
 from typing import Any
 
 import numba
@@ -14,7 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 from .errors import ShardlineError
 from .format import index as index_format
 from .format.fields import Field
-from .format.manifest import Manifest, Shard
+from .format.manifest import Shard
 from .kernels import (
     Bytes,
     Integers,
@@ -24,6 +23,7 @@ from .kernels import (
     copy_small_ranges,
     pointer,
 )
+from .packs import Pack, joined_manifest
 
 MAX_MAPPED_SHARDS = 8192  # Two mappings each; Linux allows a process 65,530.
 
@@ -45,10 +45,9 @@ class _Slot(IntEnum):
 class _MappedShard:
     """A shard whose ranges have been checked, so that kernels may follow `addresses` blindly."""
 
-    def __init__(self, folder: Path, shard: Shard, fields: dict[str, Field]) -> None:
-        data = index_format.map_file(shard.files["data"].checked_path(folder))
-        index_path = shard.files["index"].checked_path(folder)
-        self.index = index_format.read_index(index_path, shard.samples)
+    def __init__(self, pack: Pack, shard: Shard, fields: dict[str, Field]) -> None:
+        self.index, index_path = _read_index(pack, shard), shard.files["index"].path(pack.folder)
+        data = pack.map(shard.files["data"])
         self.addresses = np.zeros((len(fields), len(_Slot)), np.int64)
         self.addresses[:, _Slot.DATA] = data.address
         self._alive = [data]
@@ -63,46 +62,90 @@ class _MappedShard:
 
 
 class Store:
-    """A dataset's shards. Thread-safe; a copy sent to another process maps its own."""
+    """A dataset's shards, or a mix's. Thread-safe; a copy in another process maps its own."""
 
-    def __init__(self, folder: Path, manifest: Manifest) -> None:
-        self.folder = folder
-        self.manifest = manifest
+    def __init__(self, packs: Sequence[Pack]) -> None:
+        self.packs = list(packs)
+        self.folder = packs[0].folder
+        self.manifest = manifest = joined_manifest(packs)
         self.starts = np.cumsum([0] + [shard.samples for shard in manifest.shards])
+        self.pack_starts = np.cumsum([0] + [len(pack.manifest.shards) for pack in packs])
+        self.owners = [pack for pack in packs for _ in pack.manifest.shards]  # By shard.
+        sizes = [shard.files["data"].size + shard.files["index"].size for shard in manifest.shards]
+        self.largest_shard = max(1, *sizes)
+        self.cache = next((pack.cache for pack in packs if pack.cache), None)
+        self.remote_size = sum(size for size, p in zip(sizes, self.owners, strict=True) if p.cache)
+        self.max_mapped = MAX_MAPPED_SHARDS
+        if self.cache and self.remote_size > self.cache.limit:
+            # An evicted file takes up the disk for as long as it is mapped.
+            self.max_mapped = max(
+                1, min(self.max_mapped, self.cache.limit // 2 // self.largest_shard)
+            )
         self._lock = threading.Lock()
         count = len(manifest.shards)
+        self._mapping_locks = [threading.Lock() for _ in range(count)]
         self._mapped = np.full(count, None, object)
         self._is_mapped = np.zeros(count, bool)
+        self._last_use, self._uses = np.zeros(count, np.int64), 0
         self._addresses = np.zeros((count, len(manifest.fields), len(_Slot)), np.int64)
-        self._mapping_order: deque[int] = deque()
 
-    def __reduce__(self) -> tuple[type["Store"], tuple[Path, Manifest]]:
-        return Store, (self.folder, self.manifest)
+    def __reduce__(self) -> tuple[type["Store"], tuple[list[Pack]]]:
+        return Store, (self.packs,)
 
     def index(self, number: int) -> pa.RecordBatch:
-        shard = self.manifest.shards[number]
-        path = shard.files["index"].checked_path(self.folder)
-        return index_format.read_index(path, shard.samples)
+        return _read_index(self.owners[number], self.manifest.shards[number])
+
+    def fetch(self, number: int, stop: threading.Event) -> None:
+        """Bring a remote shard into the cache."""
+        if self.owners[number].cache and not self._is_mapped[number]:
+            for role in ("index", "data"):
+                self.owners[number].fetch(self.manifest.shards[number].files[role], stop)
+
+    def shards_of(self, samples: Integers) -> Integers:
+        return _locate(self.starts, samples)[0]
 
     def lease(self, samples: Integers) -> "Lease":
         numbers, rows = _locate(self.starts, samples)
-        with self._lock:
-            if not self._is_mapped[numbers].all():
-                for number in np.unique(numbers[~self._is_mapped[numbers]]).tolist():
-                    self._map(number)
-            addresses = _columns_of(self._addresses, numbers)
-            lease = Lease(self, numbers, rows, self._mapped[numbers], addresses)
-            # A lease keeps its shards alive, so forgetting them here is always safe.
-            while len(self._mapping_order) > MAX_MAPPED_SHARDS:
-                oldest = self._mapping_order.popleft()
-                self._mapped[oldest], self._is_mapped[oldest] = None, False
-        return lease
+        held: dict[int, _MappedShard] = {}  # Other threads may unmap these before we have them all.
+        while True:
+            with self._lock:
+                for number, shard in held.items():
+                    self._keep(number, shard)
+                if self._is_mapped[numbers].all():
+                    addresses = _columns_of(self._addresses, numbers)
+                    lease = Lease(self, numbers, rows, self._mapped[numbers], addresses)
+                    self._last_use[numbers] = self._uses = self._uses + 1
+                    if held:
+                        self._forget_oldest()
+                    return lease
+            held = {number: self._map(number) for number in dict.fromkeys(numbers.tolist())}
 
-    def _map(self, number: int) -> None:
-        shard = _MappedShard(self.folder, self.manifest.shards[number], self.manifest.fields)
+    def _map(self, number: int) -> _MappedShard:
+        """Outside the main lock, since it may take a download."""
+        with self._mapping_locks[number]:
+            if (shard := self._mapped[number]) is None:
+                stored = self.manifest.shards[number]
+                shard = _MappedShard(self.owners[number], stored, self.manifest.fields)
+                with self._lock:
+                    self._keep(number, shard)
+        assert isinstance(shard, _MappedShard)
+        return shard
+
+    def _keep(self, number: int, shard: _MappedShard) -> None:
         self._mapped[number], self._is_mapped[number] = shard, True
-        self._addresses[number] = shard.addresses
-        self._mapping_order.append(number)
+        self._addresses[number], self._last_use[number] = shard.addresses, self._uses
+
+    def _forget_oldest(self) -> None:
+        """A lease keeps its shards alive, so this is always safe."""
+        mapped = np.flatnonzero(self._is_mapped)
+        if len(mapped) > self.max_mapped:
+            oldest = mapped[np.argsort(self._last_use[mapped])[: len(mapped) - self.max_mapped]]
+            self._mapped[oldest], self._is_mapped[oldest] = None, False
+
+
+def _read_index(pack: Pack, shard: Shard) -> pa.RecordBatch:
+    file = shard.files["index"]
+    return index_format.read_index(pack.map(file), file.path(pack.folder), shard.samples)
 
 
 class Lease:
@@ -177,7 +220,11 @@ class Lease:
 
     def damaged(self, i: int, name: str, cause: object) -> ShardlineError:
         number = self._numbers[i]
-        path = self._store.manifest.shards[number].files["data"].path(self._store.folder)
+        path = (
+            self._store.manifest.shards[number]
+            .files["data"]
+            .path(self._store.owners[number].folder)
+        )
         sample = self._store.starts[number] + self._rows[i]
         return ShardlineError(
             f"{path}: field {name!r} of sample {sample} ({self.source(i)}) cannot be read: "

@@ -1,7 +1,7 @@
 """A view of sequences as windows of consecutive steps."""
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from types import MappingProxyType
@@ -49,6 +49,7 @@ class Windows(Dataset):
     def __init__(self, sequences: Dataset, windowing: Windowing) -> None:
         self._store = sequences._store
         self._selection = None
+        self._shares = sequences._shares
         self._views = (*sequences._views, {"name": "windows", **asdict(windowing)})
         self._sequences = sequences
         self._windowing = windowing
@@ -105,6 +106,24 @@ class Windows(Dataset):
 
     def _lease(self, positions: Integers) -> Lease:
         return self._sequences._lease(self._owners(positions))
+
+    def _as_of(self, commits: Collection[str]) -> Dataset:
+        if (sequences := self._sequences._as_of(commits)) is self._sequences:
+            return self
+        earlier = Windows(sequences, self._windowing)
+        if self._selection is not None:  # New windows come last, except in a mix.
+            stored = self._stored(np.arange(len(self)))
+            earlier = earlier._view(stored[stored < len(earlier)])
+        earlier._views = self._views
+        return earlier
+
+    def _counts(self, bounds: Integers) -> Integers | None:
+        if (sequences := self._sequences._counts(bounds)) is None:
+            return None
+        return super()._counts(self._firsts[np.concatenate([[0], sequences.cumsum()])])
+
+    def _shards(self, positions: Integers) -> Integers:
+        return self._sequences._shards(self._owners(positions))
 
     def _follows(self, positions: Integers) -> NDArray[np.bool_]:
         stored = self._stored(positions)

@@ -42,7 +42,7 @@ def check_space(job: Job, container: str, size: int, written: int, out: Path) ->
     """Refuse what cannot fit, and name a smaller encoding where that matters."""
     existing = next(path for path in [out, *out.absolute().parents] if path.exists())
     free = shutil.disk_usage(existing).free + written
-    message = f"{len(job):,} samples will take about {format_bytes(size)}"
+    message = f"{len(job):,} sample{'s' * (len(job) != 1)} will take about {format_bytes(size)}"
     if size > min(_LARGE, free / 2):
         others = {
             encoding: dataset_bytes(len(job), sample_bytes(job.with_encoding(encoding), container))

@@ -20,12 +20,17 @@ from .splits import split_in
 FILE_COLUMNS = [("source", pa.string()), ("path", pa.binary()), ("size", pa.int64())]
 
 _CHUNK = 1024
+_FOLDER_PREFIX = "shardline-listing-"
 
 
 @contextmanager
 def listing_folder() -> Iterator[Path]:
-    with TemporaryDirectory(prefix="shardline-", ignore_cleanup_errors=True) as folder:
+    with TemporaryDirectory(prefix=_FOLDER_PREFIX, ignore_cleanup_errors=True) as folder:
         yield Path(folder)
+
+
+def is_listing(path: Path) -> bool:
+    return path.parent.name.startswith(_FOLDER_PREFIX)
 
 
 def write_listing(path: Path, schema: pa.Schema, rows: Iterable[dict[str, Any]]) -> int:

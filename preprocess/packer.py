@@ -1,27 +1,34 @@
 """Pack a job: plan tasks, run those that have not finished, and publish."""
 
+import itertools
 import json
 import logging
 import math
-import shutil
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
 from ..pipeline.errors import ShardlineError
-from ..pipeline.files import hash_json, sync_file
+from ..pipeline.files import hash_json
 from ..pipeline.format.in_place import InPlaceShard
-from ..pipeline.format.manifest import MANIFEST_NAME, REJECTS_NAME, Manifest
+from ..pipeline.format.manifest import MANIFEST_NAME, Manifest, StoredFile
+from ..pipeline.format.remote_staging import RemoteStaging, tidy_remote
 from ..pipeline.format.shards import ShardSeries
-from ..pipeline.format.staging import Staging, remove_staging
+from ..pipeline.format.staging import STAGING_NAME, Staging
+from ..pipeline.packs import Pack
+from ..pipeline.remote.urls import Place, Url
+from .appending import RemainingJob, remaining_job, root_of, widened_fields
 from .estimate import check_space, dataset_bytes, sample_bytes
 from .job import Job, Sequences
+from .ray_engine import run_tasks_on_ray
 from .shapes import settle_shapes
 from .tasks import Task
 from .workers import run_tasks
@@ -39,94 +46,138 @@ class PackOptions:
     shard_size: int = 256_000_000
     workers: int = 1
     max_rejects: int | float = 0.05  # A count, or a share of the inputs.
-    in_place: Sequence[tuple[Path, range]] = ()  # The job's tars, where the container is IN_PLACE.
+    append: bool = False
+    engine: str = "local"
+    in_place: Sequence[tuple[Path | StoredFile, range]] = ()  # Where the container is IN_PLACE.
 
 
 class _Unusable(Exception):
     """Too many inputs were rejected."""
 
 
-def plan_pack(job: Job, out: Path, options: PackOptions) -> dict[str, object]:
+def plan_pack(job: Job, out: Place, options: PackOptions) -> dict[str, object]:
     """What `pack` would do. Writes nothing."""
-    bytes_per_sample = sample_bytes(job, options.container)
-    size = dataset_bytes(len(job), bytes_per_sample)
-    check_space(job, options.container, size, 0, out)
+    bytes_per_sample, base = sample_bytes(job, options.container), _base(out, options)
+    work = remaining_job(job, _made(job, options), base) if base else job
+    size = dataset_bytes(len(work), bytes_per_sample)
+    if isinstance(out, Path):
+        check_space(work, options.container, size, 0, out)
     return {
         "layout": job.describe()["layout"],
-        "samples": len(job),
-        "shards": len(_task_ranges(job, bytes_per_sample, options)),
+        "samples": len(work),
+        "shards": len(_task_ranges(job, work, bytes_per_sample, options)),
         "estimated_bytes": size,
     }
 
 
-def pack(job: Job, out: Path, options: PackOptions) -> Manifest:
-    made = job.describe() | {
-        "format": options.container,
-        "shard_size": options.shard_size,
-        "libraries": {name: version(name) for name in _LIBRARIES},
-    }
-    if (manifest_path := out / MANIFEST_NAME).exists():
-        manifest = Manifest.read(out)
-        is_current = job.changed_at <= manifest_path.stat().st_mtime
-        if is_current and hash_json(manifest.made) == hash_json(made):
-            _log.info("%s already holds exactly this data.", out)
-            remove_staging(out)
-            return manifest
-    staging = Staging(out, plan=hash_json([made, job.changed_at]))
+def pack(job: Job, out: Place, options: PackOptions) -> Manifest:
+    made, base = _made(job, options), _base(out, options)
+    if not base and (manifest := _already_packed(job, made, out)):
+        _log.info("%s already holds exactly this data.", out)
+        return _tidied(out, manifest)
+    work = remaining_job(job, made, base) if base else job
+    if base and len(work) < len(job):
+        _log.info("Skipping %s sources that %s holds already.", f"{len(job) - len(work):,}", out)
+        if not len(work):
+            return _tidied(out, base.manifest)
+    old = base.manifest if base else None
+    plan = hash_json([made, job.changed_at, old and old.fingerprint])
+    staging = Staging(out, plan, old) if isinstance(out, Path) else RemoteStaging(out, plan, old)
     try:
-        tasks = _plan_tasks(job, staging, options)
+        tasks = _plan_tasks(job, work, staging, options)
+        allowance = _allowed_rejects(job, options)
         try:
-            _run(job, tasks, options)
+            _run(tasks, allowance, staging, options)
         except _Unusable:
-            message = _explain_rejects(job, tasks, options)
+            message = _explain_rejects(job, tasks, allowance)
             staging.discard()
             raise ShardlineError(message) from None
-        receipts = [receipt for task in tasks if (receipt := task.receipt())]
-        shards = [shard for task_shards, _ in receipts for shard in task_shards]
-        rejected = sum(count for _, count in receipts)
-        _join_rejects(tasks, staging.folder / REJECTS_NAME)
-        fields = settle_shapes(job.fields, shards, staging)
+        shards = [shard for task in tasks if (receipt := task.receipt()) for shard in receipt[0]]
+        if old and not shards:
+            _log.warning("Nothing was appended: every source that %s lacks is a reject.", out)
+            staging.discard()
+            return old
+        rejected = staging.write_rejects(line for task in tasks for line in _reject_lines(task))
+        fields, columns = settle_shapes(work.fields, shards, staging), job.columns
+        if old:
+            fields, columns = widened_fields(old.fields, fields), columns | old.columns
         return staging.publish(
-            Manifest(job.kind, options.container, fields, job.columns, shards, rejected, made)
+            Manifest(job.kind, options.container, fields, columns, shards, rejected, made)
         )
     finally:
         staging.release()
 
 
-def _task_ranges(job: Job, bytes_per_sample: float, options: PackOptions) -> list[range]:
+def _made(job: Job, options: PackOptions) -> dict[str, Any]:
+    made = job.describe() | {
+        "format": options.container,
+        "shard_size": options.shard_size,
+        "libraries": {name: version(name) for name in _LIBRARIES},
+    }
+    return made | {"root": root_of(made)}
+
+
+def _base(out: Place, options: PackOptions) -> Pack | None:
+    return Pack.open(out) if options.append and (out / MANIFEST_NAME).exists() else None
+
+
+def _already_packed(job: Job, made: dict[str, Any], out: Place) -> Manifest | None:
+    if not (path := out / MANIFEST_NAME).exists():
+        return None
+    manifest = Manifest.read(out)
+    written_at = path.stat().st_mtime if isinstance(path, Path) else path.modified()
+    is_same = hash_json({"root": made["root"]} | manifest.made) == hash_json(made)
+    return manifest if is_same and job.changed_at <= written_at and not manifest.earlier else None
+
+
+def _tidied(out: Place, manifest: Manifest) -> Manifest:
+    """A kill just after the commit leaves the hidden files."""
+    with suppress(ShardlineError):  # They are another packer's.
+        if isinstance(out, Url):
+            tidy_remote(out, manifest)
+        elif (out / STAGING_NAME).exists():
+            Staging(out, base=manifest).discard()
+    return manifest
+
+
+def _task_ranges(job: Job, work: Job, bytes_per_sample: float, options: PackOptions) -> list[range]:
     """Chosen from the input alone, so that the bytes never depend on the number of workers."""
     if options.in_place:
-        return [positions for _, positions in options.in_place]
-    count, per_shard = len(job), max(1, int(options.shard_size / max(1, bytes_per_sample)))
-    work = job.steps if isinstance(job, Sequences) else count
-    tasks = max(math.ceil(count / per_shard), min(_MIN_TASKS, count, work // _MIN_TASK_INPUTS))
-    return [range(*ends) for ends in pairwise(count * i // tasks for i in range(tasks + 1))]
+        ranges = [positions for _, positions in options.in_place]
+        return list(map(work.within, ranges)) if isinstance(work, RemainingJob) else ranges
+    count, per_shard = len(work), max(1, int(options.shard_size / max(1, bytes_per_sample)))
+    steps = job.steps * count // len(job) if isinstance(job, Sequences) else count
+    tasks = max(math.ceil(count / per_shard), min(_MIN_TASKS, count, steps // _MIN_TASK_INPUTS))
+    return [range(*ends) for ends in pairwise(count * i // max(1, tasks) for i in range(tasks + 1))]
 
 
-def _plan_tasks(job: Job, staging: Staging, options: PackOptions) -> list[Task]:
-    bytes_per_sample = sample_bytes(job, options.container)
-    written = sum(path.stat().st_size for path in staging.work_files())
-    try:
-        size = dataset_bytes(len(job), bytes_per_sample)
-        check_space(job, options.container, size, written, staging.out)
-    except ShardlineError:
-        if not any(path.name.startswith("task") for path in staging.work_files()):
-            staging.discard()
-        raise
+def _plan_tasks(job: Job, work: Job, staging: Staging, options: PackOptions) -> list[Task]:
+    """`work` is the job, or for an append what is left of it."""
+    bytes_per_sample, base = sample_bytes(job, options.container), staging.base
+    if isinstance(staging.out, Path):
+        written = sum(path.stat().st_size for path in staging.work_files())
+        try:
+            size = dataset_bytes(len(work), bytes_per_sample)
+            check_space(work, options.container, size, written, staging.out)
+        except ShardlineError:
+            if not any(path.name.startswith("task") for path in staging.work_files()):
+                staging.discard()
+            raise
     tasks = []
-    for number, positions in enumerate(_task_ranges(job, bytes_per_sample, options)):
-        prefix = staging.folder / f"task-{number}"
+    for number, positions in enumerate(_task_ranges(job, work, bytes_per_sample, options)):
+        prefix = staging.folder.absolute() / f"task-{number}"
         open_shards: Callable[[], ShardSeries | InPlaceShard]
         if options.in_place:
-            tar, out = options.in_place[number][0], staging.out
-            open_shards = partial(InPlaceShard, prefix, tar, out, job.fields, job.columns)
+            tar, out = options.in_place[number][0], staging.folder.absolute().parent
+            open_shards = partial(InPlaceShard, prefix, tar, out, work.fields, work.columns)
         else:
             # The estimate may be low. Slack keeps a task from spilling into a tiny second shard.
             limit = options.shard_size * 5 // 4
             open_shards = partial(
-                ShardSeries, prefix, options.container, job.fields, job.columns, limit
+                ShardSeries, prefix, options.container, work.fields, work.columns, limit
             )
-        tasks.append(Task(job, positions, prefix, open_shards))
+        first_key = base.inputs if base else 0
+        tasks += [Task(work, positions, prefix, open_shards, first_key)] if positions else []
     return tasks
 
 
@@ -135,14 +186,14 @@ def _allowed_rejects(job: Job, options: PackOptions) -> int:
     return min(len(job) - 1, limit if isinstance(limit, int) else int(limit * len(job) + 1e-9))
 
 
-def _run(job: Job, tasks: list[Task], options: PackOptions) -> None:
+def _run(tasks: list[Task], allowance: int, staging: Staging, options: PackOptions) -> None:
     receipts = [task.receipt() for task in tasks]
     to_run = [task for task, receipt in zip(tasks, receipts, strict=True) if receipt is None]
     if len(to_run) < len(tasks):
         _log.info("Continuing: %d of %d tasks are done.", len(tasks) - len(to_run), len(tasks))
-    done = len(job) - sum(len(task.positions) for task in to_run)
-    allowance = _allowed_rejects(job, options)
-    with tqdm(total=len(job), initial=done, desc="Packing", unit=" samples", disable=None) as bar:
+    total, undelivered, numbers = len(tasks[0].job), deque(tasks), itertools.count()
+    done = total - sum(len(task.positions) for task in to_run)
+    with tqdm(total=total, initial=done, desc="Packing", unit=" samples", disable=None) as bar:
 
         def report(done: int, rejected: int) -> None:
             nonlocal allowance
@@ -150,33 +201,33 @@ def _run(job: Job, tasks: list[Task], options: PackOptions) -> None:
             allowance -= rejected
             if allowance < 0:
                 raise _Unusable
+            while undelivered and (receipt := undelivered[0].receipt()):
+                undelivered.popleft()
+                for shard in receipt[0]:
+                    staging.deliver(next(numbers), shard)
 
         report(0, sum(receipt[1] for receipt in receipts if receipt))
-        run_tasks(to_run, options.workers, report)
+        if options.engine == "ray":
+            run_tasks_on_ray(to_run, report)
+        else:
+            run_tasks(to_run, options.workers, report)
 
 
-def _join_rejects(tasks: list[Task], path: Path) -> None:
-    with path.open("wb") as joined:
-        for task in tasks:
-            with task.rejects_path.open("rb") as part:
-                shutil.copyfileobj(part, joined)
-    sync_file(path)
+def _reject_lines(task: Task) -> Iterator[bytes]:
+    with suppress(FileNotFoundError), task.rejects_path.open("rb") as lines:
+        yield from (line for line in lines if line.endswith(b"\n"))
 
 
-def _explain_rejects(job: Job, tasks: list[Task], options: PackOptions) -> str:
+def _explain_rejects(job: Job, tasks: list[Task], allowed: int) -> str:
     counts: Counter[str] = Counter()
     examples: dict[str, str] = {}
-    for task in tasks:
-        if task.rejects_path.exists():
-            for line in task.rejects_path.read_bytes().splitlines():
-                reject = json.loads(line)
-                kind = reject["reason"].partition(":")[0]
-                counts[kind] += 1
-                examples.setdefault(kind, f"{reject['source']}: {reject['reason']}")
+    for reject in (json.loads(line) for task in tasks for line in _reject_lines(task)):
+        kind = reject["reason"].partition(":")[0]
+        counts[kind] += 1
+        examples.setdefault(kind, f"{reject['source']}: {reject['reason']}")
     if counts.total() == len(job):
         advice = "Mend the source."
     else:
-        allowed = _allowed_rejects(job, options)
         advice = f"--max-rejects allows {allowed:,}. Mend the source, or raise it."
     if job.kind == "webdataset":
         advice += " --keep-bytes EXTENSION takes a member as it is."

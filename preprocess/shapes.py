@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ..pipeline.format.fields import Field, Shape, common_shape
-from ..pipeline.format.index import read_index, shape_column
+from ..pipeline.format.index import map_file, read_index, shape_column
 from ..pipeline.format.manifest import Shard
 from ..pipeline.format.staging import Staging
 
@@ -14,13 +14,14 @@ def settle_shapes(
 ) -> dict[str, Field]:
     """Images without a declared shape, and all other arrays, get what their samples share."""
     names = [
-        n
-        for n, f in fields.items()
-        if f.type in ("array", "sequence") or (f.is_array and f.shape is None)
+        name
+        for name, field in fields.items()
+        if field.is_array and (field.type != "image" or field.shape is None or staging.base)
     ]
     shapes: dict[str, Shape] = {}
     for number, shard in enumerate(shards if names else []):
-        index = read_index(staging.find(number, shard.files["index"]), shard.samples)
+        path = staging.find(number, shard.files["index"])
+        index = read_index(map_file(path), path, shard.samples)
         for name in names:
             seen = index[shape_column(name)].flatten().to_numpy().reshape(shard.samples, -1)
             shape = common_shape(seen.min(axis=0).tolist(), seen.max(axis=0).tolist())

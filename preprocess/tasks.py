@@ -22,6 +22,7 @@ class Task:
     positions: range
     prefix: Path  # Of every file that the task writes.
     open_shards: Callable[[], ShardSeries | InPlaceShard]
+    first_key: int = 0  # Of the job's first input, so that appended samples have new keys.
 
     def run(self, report: Callable[[int, int], None]) -> None:
         """Write the shards, then a receipt. `report` hears of inputs done and of rejects."""
@@ -37,7 +38,7 @@ class Task:
                         total_rejected += 1
                     else:
                         sample, cells = result
-                        series.add(position, sample.source, cells, sample.columns)
+                        series.add(self.first_key + position, sample.source, cells, sample.columns)
                     done += 1
                     if done == _REPORT_EVERY:
                         report(done, rejected)

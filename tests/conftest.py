@@ -1,6 +1,8 @@
+import os
 import shutil
 import subprocess
 import sys
+import uuid
 
 import pytest
 
@@ -32,3 +34,48 @@ def wheel(tmp_path_factory):
     build = "from setuptools.build_meta import build_wheel; build_wheel('..')"
     subprocess.run([sys.executable, "-c", build], cwd=source, check=True, capture_output=True)
     return next(source.parent.glob("*.whl"))
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """A cache of the test's own, and retries without the waiting."""
+    from shardline.pipeline.remote import urls
+
+    monkeypatch.setenv("SHARDLINE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.delenv("SHARDLINE_CACHE_SIZE", raising=False)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(urls, "PAUSES", (0.01,) * 3)
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def web(tmp_path, cache):
+    from tests.servers import WebServer
+
+    with WebServer(tmp_path) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def s3_endpoint(tmp_path_factory):
+    """moto's server, or with WEED=/path/to/weed in the environment, SeaweedFS."""
+    from tests.servers import S3_ENVIRONMENT, s3_server
+
+    with (
+        s3_server(tmp_path_factory.mktemp("s3"), os.environ.get("WEED")) as endpoint,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        for name, value in (S3_ENVIRONMENT | {"AWS_ENDPOINT_URL": endpoint}).items():
+            patch.setenv(name, value)
+        patch.delenv("AWS_PROFILE", raising=False)
+        patch.delenv("AWS_ENDPOINT_URL_S3", raising=False)
+        import s3fs
+
+        s3fs.S3FileSystem().mkdir("tests")
+        yield endpoint
+
+
+@pytest.fixture
+def bucket(s3_endpoint, cache):
+    """A new prefix in a bucket."""
+    return f"s3://tests/{uuid.uuid4().hex}"

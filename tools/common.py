@@ -12,10 +12,20 @@ import click
 
 from ..pipeline.errors import ShardlineError
 from ..pipeline.printing import printable as printable
+from ..pipeline.remote.urls import place_of
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
+
+class _PlaceType(click.Path):
+    """A folder or a URL."""
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        return place_of(value)
+
+
 PATH = click.Path(path_type=Path)
+PLACE = _PlaceType()
 POSITIVE = click.IntRange(min=1)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")

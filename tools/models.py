@@ -11,10 +11,12 @@ from tqdm import tqdm
 from ..pipeline.errors import ShardlineError
 from ..pipeline.files import write_atomically
 from ..pipeline.printing import printable_lines
+from ..pipeline.remote.urls import Place
 from ..training.recipes import named_recipe, recipe_name
 from ..training.run_folder import find_weights
 from .common import (
     PATH,
+    PLACE,
     POSITIVE,
     backend_option,
     device_option,
@@ -29,7 +31,7 @@ from .common import (
 
 @click.command("eval")
 @click.argument("model", type=PATH)
-@click.option("--data", "path", type=PATH, required=True, help="The dataset to score.")
+@click.option("--data", "path", type=PLACE, required=True, help="The dataset to score.")
 @click.option("--recipe", "code", metavar="FILE.py:NAME", help="Needed if the recipe is your own.")
 @click.option("--split", help="Use only this split.")
 @where_option
@@ -40,7 +42,7 @@ from .common import (
 @json_option
 def evaluate(
     model: Path,
-    path: Path,
+    path: Place,
     code: str | None,
     split: str | None,
     where: str | None,

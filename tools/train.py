@@ -11,6 +11,7 @@ from ..training.settings import SettingError, describe_settings
 from .char_rnn import char_rnn_options, translate
 from .common import (
     PATH,
+    PLACE,
     POSITIVE,
     backend_option,
     device_option,
@@ -46,10 +47,10 @@ class _Recipes(click.Group):
         takes_text = name == "chars"  # Then --train_data stands for both of these.
         data = click.option(
             "--data",
-            type=PATH,
+            type=PLACE,
             required=not takes_text,
             multiple=True,
-            help="The training dataset.",
+            help="The training dataset: a folder or a URL. Repeat it to mix several.",
         )
         run = click.option(
             "--run",
@@ -62,8 +63,14 @@ class _Recipes(click.Group):
 
 
 _train_options = options(
-    click.option("--val", type=PATH, help="[default: the val split of --data, else a holdout]"),
-    click.option("--pretrain", type=PATH, help="For stereo: train on this dataset first."),
+    click.option(
+        "--weight",
+        type=click.FloatRange(min=0, min_open=True),
+        multiple=True,
+        help="Of each --data, in order. [default: their sizes]",
+    ),
+    click.option("--val", type=PLACE, help="[default: the val split of --data, else a holdout]"),
+    click.option("--pretrain", type=PLACE, help="For stereo: train on this dataset first."),
     click.option("--preset", help="[default: quick]"),
     click.option("--steps", type=POSITIVE, help="Optimiser steps in all."),
     click.option("--epochs", type=POSITIVE, help="Passes over the data, instead of --steps."),
@@ -96,9 +103,9 @@ def _train(name: str, /, changes: tuple[str, ...], as_json: bool, **request: Any
     user = request.pop("user")
     if name == "chars":
         translate(request, settings)
-    data, *more = request.pop("data")
-    if more:
-        raise click.UsageError("Give --data once. `pack-shards` can join several sources.")
+    places, weights = request.pop("data"), request.pop("weight")
+    if len(weights) not in (0, len(places)):
+        raise click.UsageError("Give a --weight for each --data, or for none.")
 
     from ..pipeline import Dataset
     from ..training.launch import launch
@@ -106,9 +113,8 @@ def _train(name: str, /, changes: tuple[str, ...], as_json: bool, **request: Any
 
     try:
         request |= {key: Dataset(request[key]) for key in ("val", "pretrain") if request[key]}
-        summary = launch(
-            named_recipe(name), Request(data=Dataset(data), settings=settings, **request), user
-        )
+        data = Dataset.mix([Dataset(place) for place in places], weights or None)
+        summary = launch(named_recipe(name), Request(data=data, settings=settings, **request), user)
     except SettingError as error:
         raise click.UsageError(str(error)) from error
     if summary is not None:

@@ -9,6 +9,7 @@ from torch import nn
 from ..pipeline import Dataset, Loader
 from ..pipeline.batch import Batch
 from ..pipeline.errors import ShardlineError
+from .accumulation import split_batch
 from .data import class_names
 from .evaluation import evaluate, first_batch
 from .hardware import place
@@ -56,10 +57,15 @@ def build_state(plan: Plan, workers: int, ranks: Ranks) -> tuple[TrainingState, 
     )
     loader = make(data.train, True, backend=execution["backend"])
     execution["backend"] = loader.backend
-    val_loader = None if data.val is None else make(data.val, False, backend=loader.backend)
+    val_loader, at_once = None, min(batch_size, recipe.settings.batch_size)
+    if data.val is not None:
+        val_loader = make(data.val, False, backend=loader.backend, batch_size=at_once)
     pretrain_loader = None
     if data.pretrain is not None:
         pretrain_loader = make(data.pretrain, True, pretraining=True, backend=loader.backend)
+    for each in filter(None, [loader, pretrain_loader]):
+        # Machines with other caches would choose other orders, and other data is refused.
+        each.load_state_dict(ranks.of_first(each.state_dict()))
     torch.manual_seed(recipe.settings.seed % 2**64)
     model = recipe.model()
     recipe._calibrate(model, data.train)
@@ -89,7 +95,7 @@ def _rehearse(
     recipe: Recipe, model: nn.Module, loader: Loader, ranks: Ranks, precision: str
 ) -> None:
     """Score one batch, so that a fault in the metrics shows now. It also sizes lazy layers."""
-    batch = first_batch(loader)
+    batch = split_batch(first_batch(loader), recipe.settings.batch_size)[0]
     try:
         scores = evaluate(recipe, model, [batch], ranks, precision)
     except RuntimeError as error:

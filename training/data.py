@@ -43,7 +43,11 @@ def check_classes(trained: Mapping[str, list[str]], data: Dataset) -> None:
 
 
 def choose_data(
-    recipe: Recipe, data: Dataset, val: Dataset | None, pretrain: Dataset | None
+    recipe: Recipe,
+    data: Dataset,
+    val: Dataset | None,
+    pretrain: Dataset | None,
+    in_few_shards: bool,
 ) -> RunData:
     train = _training_rows(recipe, data)
     if val is not None:
@@ -54,7 +58,7 @@ def choose_data(
     elif "val" in data._splits():
         val = data.split("val")
     else:
-        train, val = recipe._holdout(train)
+        train, val = recipe._holdout(train, in_few_shards)
     train, skipped = _trainable(recipe, train)
     if pretrain is not None:
         pretrain = _trainable(recipe, _training_rows(recipe, pretrain))[0]

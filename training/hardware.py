@@ -39,8 +39,11 @@ def choose_precision(name: str, device: torch.device) -> str:
 
 
 def default_threads() -> int:
-    share = usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
-    return max(1, min(torch.get_num_threads(), share))
+    ranks = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+    # For several ranks, torchrun sets torch's own number to 1, however many cores there are.
+    return max(
+        1, usable_cores() // ranks if ranks > 1 else min(torch.get_num_threads(), usable_cores())
+    )
 
 
 def autocast(device: torch.device, precision: str) -> torch.autocast:

@@ -61,6 +61,8 @@ def plan_run(
     preset = request.preset or (earlier["preset"] if earlier else "quick")
     if preset not in presets:
         raise SettingError(f"{name} has no preset {preset!r}. Choose from {', '.join(presets)}.")
+    if earlier:
+        request = _as_started(request, earlier["data"])
     dataset = request.data
     defaults = earlier["settings"] if earlier else _defaults(recipe_type, preset, request)
     recipe = recipe_type(make_settings(recipe_type.Settings, {**defaults, **request.settings}))
@@ -68,7 +70,10 @@ def plan_run(
         _check_phases(recipe, request)
     where = request.where or (earlier["data"]["where"] if earlier else None)
     chosen = dataset.where(where) if where else dataset
-    data = choose_data(recipe, chosen, request.val, request.pretrain)
+    is_remote = dataset._store.cache is not None
+    in_few_shards = earlier["data"].get("holdout_in_few_shards", False) if earlier else is_remote
+    data = choose_data(recipe, chosen, request.val, request.pretrain, in_few_shards)
+    given = [each for each in (dataset, request.val, request.pretrain) if each is not None]
     execution = _execution(recipe, request, earlier["execution"] if earlier else {}, ranks)
     epoch_steps = _epoch_steps(recipe, data.train, execution["global_batch"])
     if data.pretrain is not None:
@@ -88,10 +93,13 @@ def plan_run(
         "data": {
             "path": str(dataset._folder),
             "fingerprint": dataset.fingerprint,
+            "commits": [commit for each in given for commit in each._commits()],
             "where": where,
+            "holdout_in_few_shards": in_few_shards,
             "train": describe_data(data.train),
             "val": data.val and describe_data(data.val),
             "pretrain": data.pretrain and describe_data(data.pretrain),
+            "shares": list(dataset._shares),
             "skipped": data.skipped,
         },
         "transforms": _describe_transforms(recipe.transforms(training=True)),
@@ -109,6 +117,19 @@ def plan_run(
         if hashes[0] != hashes[1]:
             _log.warning("The recipe's file has been edited since the run last trained.")
     return Plan(recipe, data, record)
+
+
+def _as_started(request: Request, earlier: Mapping[str, Any]) -> Request:
+    """Without whatever has been appended to the datasets since the run began."""
+    commits = earlier.get("commits") or [earlier["fingerprint"]]
+    data, val, pretrain = (
+        None if each is None else each._as_of(commits)
+        for each in (request.data, request.val, request.pretrain)
+    )
+    assert data is not None
+    if data is not request.data:
+        _log.info("Staying on %s as it was when the run began, before an append.", data._folder)
+    return replace(request, data=data, val=val, pretrain=pretrain)
 
 
 def _defaults(recipe_type: type[Recipe], preset: str, request: Request) -> dict[str, Any]:
@@ -142,13 +163,16 @@ def _execution(
     precision = (
         earlier.get("precision", "auto") if request.precision == "auto" else request.precision
     )
+    batch_size, accumulate = recipe.settings.batch_size, recipe.settings.accumulate
+    # A rank's share of the cores depends on how many ranks there are.
+    threads = earlier.get("threads") if earlier.get("ranks") == ranks.size else None
     execution = {
         "device": ranks.device.type,
         "precision": choose_precision(precision, ranks.device),
         "backend": earlier.get("backend", "auto") if request.backend == "auto" else request.backend,
-        "threads": recipe.settings.threads or earlier.get("threads") or default_threads(),
+        "threads": recipe.settings.threads or threads or default_threads(),
         "ranks": ranks.size,
-        "global_batch": earlier.get("global_batch", recipe.settings.batch_size * ranks.size),
+        "global_batch": earlier.get("global_batch", batch_size * accumulate * ranks.size),
     }
     if execution["global_batch"] % ranks.size:
         raise ShardlineError(
@@ -183,6 +207,7 @@ def _identity(recipe_type: type[Recipe], record: dict[str, Any]) -> dict[str, An
         "training data": content(record["data"]["train"]),
         "validation data": content(record["data"]["val"]),
         "pretraining data": content(record["data"].get("pretrain")),
+        "weights of the mix": record["data"].get("shares", []),
         "transforms": record["transforms"],
         "init": (record.get("init") or {}).get("path"),
     }

@@ -1,9 +1,11 @@
 """The few things that differ between one process and several."""
 
+import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.distributed as distributed
@@ -34,6 +36,16 @@ class Ranks:
         shares = [torch.empty_like(rows) for _ in range(self.size)]
         distributed.all_gather(shares, rows.contiguous())
         return torch.stack(shares, dim=1).flatten(0, 1)
+
+    def of_first(self, value: Any) -> Any:
+        """Rank 0's JSON value."""
+        if self.size == 1:
+            return value
+        content = json.dumps(value).encode() if self.is_first else b""
+        size = round(self.sum([len(content)])[0])
+        sent = torch.frombuffer(bytearray(content.ljust(size)), dtype=torch.uint8).to(self.device)
+        distributed.broadcast(sent, 0)
+        return json.loads(sent.cpu().numpy().tobytes())
 
     def wait_for_all(self) -> None:
         self.sum([0])

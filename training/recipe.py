@@ -12,6 +12,7 @@ from ..pipeline import Dataset, Loader
 from ..pipeline.batch import Batch, Transform
 from ..pipeline.errors import ShardlineError
 from .export import Graph
+from .holdout import holdout_in_few_shards
 from .settings import Settings as BaseSettings
 from .tallies import Score
 
@@ -97,10 +98,10 @@ class Recipe(ABC):
         """`settings_from`, for a recipe in which that depends on what the user has set."""
         return cls.settings_from(data)
 
-    def _holdout(self, data: Dataset) -> tuple[Dataset, Dataset | None]:
+    def _holdout(self, data: Dataset, in_few_shards: bool) -> tuple[Dataset, Dataset | None]:
         """What to train on and to validate on, where the user has set nothing aside."""
-        settings = self.settings
-        rest, held = data.holdout(min(settings.holdout, settings.holdout_limit / len(data)))
+        fraction = min(self.settings.holdout, self.settings.holdout_limit / len(data))
+        rest, held = (holdout_in_few_shards if in_few_shards else Dataset.holdout)(data, fraction)
         return (rest, held) if len(rest) and len(held) else (data, None)
 
     def _view(self, data: Dataset, training: bool) -> Dataset:

@@ -58,7 +58,8 @@ class Settings:
     _notes: ClassVar[dict[str, Mapping[str, Any]]] = {}
 
     steps: int = setting(1000, "Optimiser steps in all.", minimum=1, free=True)
-    batch_size: int = setting(64, "Samples per step and rank.", minimum=1)
+    batch_size: int = setting(64, "Samples that a rank takes at once.", minimum=1)
+    accumulate: int = setting(1, "Batches whose gradients make one step.", minimum=1)
     seed: int = setting(0, "Of the first weights, the order and all other randomness.")
     learning_rate: float = setting(1e-3, "The highest rate. It then falls linearly to zero.")
     warmup_steps: int = setting(100, "Steps over which the rate rises; at most a fifth of all.")

@@ -30,7 +30,7 @@ _PROGRESS = (
 
 @dataclass
 class TrainingState:
-    """There is no random state to save: each step seeds torch from its own number."""
+    """The step is every rank's random state too: it and the rank seed all generators anew."""
 
     recipe: Recipe
     model: nn.Module

@@ -2,7 +2,8 @@
 
 import logging
 import math
-from contextlib import closing
+import random
+from contextlib import closing, nullcontext
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,6 +15,7 @@ from ..pipeline.errors import ShardlineError
 from ..pipeline.format.index import SOURCE
 from ..pipeline.order import hash_key
 from ..pipeline.printing import printable_lines
+from .accumulation import split_batch
 from .evaluation import evaluate, evaluating
 from .hardware import autocast
 from .progress import Meter, training_line, validation_line
@@ -48,6 +50,8 @@ class Trainer:
         self._forward = ranks.synchronised(state.model)
         self._peak_rates = [group["lr"] for group in state.optimizer.param_groups]
         self._parameters = list(state.model.parameters())
+        # More than `accumulate`, if the run has come to fewer ranks.
+        self._pieces = -(-state.loader._global_batch // ranks.size // self._settings.batch_size)
         self._meter = Meter()
         if state.carried is not None:
             self._recipe._carried = state.carried[ranks.rank :: ranks.size].to(ranks.device)
@@ -85,19 +89,19 @@ class Trainer:
         self._seed_step()
         for group, peak in zip(state.optimizer.param_groups, self._peak_rates, strict=True):
             group["lr"] = peak * self._recipe.schedule(state.step)
-        with autocast(ranks.device, self._precision):
-            loss_sum, own_count = tally(self._recipe.loss(self._forward, batch), batch, "loss")
-        real_rows = int(np.count_nonzero(batch["index"].numpy() >= 0))
-        total, count, samples, stops = ranks.sum(
-            [loss_sum.item(), own_count, real_rows, stop.signal]
-        )
-        if not math.isfinite(total):
-            self._fail(f"The loss is {total}", state.step + 1, batch)
         for parameter in self._parameters:
             parameter.grad = None
+        loss_sum, own_total, own_count, accumulated = self._accumulate(batch)
+        real_rows = int(np.count_nonzero(batch["index"].numpy() >= 0))
+        total, count, samples, stops = ranks.sum([own_total, own_count, real_rows, stop.signal])
+        if not math.isfinite(total):
+            self._fail(f"The loss is {total}", state.step + 1, batch)
         # Gradients are averaged over ranks, so this gives the mean over the global batch.
-        divisor = 1 if self._recipe._minimises_sum else count or 1
-        torch.autograd.backward(state.scaler.scale(loss_sum * (ranks.size / divisor)))
+        factor = ranks.size / (1 if self._recipe._minimises_sum else count or 1)
+        for parameter in self._parameters if accumulated else ():
+            if parameter.grad is not None:
+                parameter.grad *= factor / accumulated
+        torch.autograd.backward(state.scaler.scale(loss_sum * factor))
         state.scaler.unscale_(state.optimizer)
         norm = self._clip()
         if not state.scaler.is_enabled() and not math.isfinite(norm):  # A scaler expects overflows.
@@ -114,6 +118,31 @@ class Trainer:
         self._meter.add_step(samples)
         return stops > 0
 
+    def _accumulate(self, batch: Batch) -> tuple[torch.Tensor, float, float, float]:
+        """Go through the batch in pieces, and backwards through all but the last.
+
+        Gives the last one's loss, the sum and the count of all, and the factor that the gradients
+        have so far, if any. The right one is known only once all ranks have counted.
+        """
+        recipe, rows = self._recipe, -(-len(batch["index"]) // self._pieces)
+        pieces, carried, following = split_batch(batch, rows), recipe._carried, []
+        total = count = 0.0
+        factor = 1 / len(batch["index"]) if len(pieces) > 1 else 0
+        for number, piece in enumerate(pieces):
+            if carried is not None and factor:
+                recipe._carried = carried[number * rows : (number + 1) * rows]
+            is_last = piece is pieces[-1]
+            with nullcontext() if is_last else getattr(self._forward, "no_sync", nullcontext)():
+                with autocast(self._ranks.device, self._precision):
+                    loss_sum, own = tally(recipe.loss(self._forward, piece), piece, "loss")
+                if not is_last:
+                    torch.autograd.backward(self._state.scaler.scale(loss_sum * factor))
+            total, count = total + loss_sum.item(), count + own
+            following += [] if recipe._carried is None else [recipe._carried]
+        if following and factor:
+            recipe._carried = torch.cat(following)
+        return loss_sum, total, count, factor
+
     def _clip(self) -> torch.Tensor:
         """Gives a number that is finite if the gradient is."""
         dense = {p: p.grad for p in self._parameters if p.grad is not None and not p.grad.is_sparse}
@@ -128,6 +157,8 @@ class Trainer:
     def _seed_step(self) -> None:
         seed = int(hash_key("step", self._settings.seed, self._state.step, self._ranks.rank))
         torch.default_generator.manual_seed(seed)
+        random.seed(seed)
+        np.random.seed(seed >> 32)
         if self._ranks.device.type == "cuda":
             torch.cuda.manual_seed(seed)
 

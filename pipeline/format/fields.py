@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -82,6 +82,19 @@ class Field:
 
 def common_shape(first: Iterable[int | None], second: Iterable[int | None]) -> Shape:
     return tuple(a if a == b else None for a, b in zip(first, second, strict=True))
+
+
+def joined_field(first: Field, second: Field) -> Field:
+    """A field that describes the values of both."""
+    kinds = [(f.type, f.dtype, len(f.shape or ()), f.encoding) for f in (first, second)]
+    if kinds[0] != kinds[1]:
+        told = [f"{f.type} {f.dtype or ''} {f.shape or ''} ({f.encoding})" for f in (first, second)]
+        raise ShardlineError(f"is {told[0]} in one and {told[1]} in the other")
+    shorter, longer = sorted((first.names or (), second.names or ()), key=len)
+    if longer[: len(shorter)] != shorter:
+        raise ShardlineError("numbers its classes in two ways")
+    shape = first.shape and common_shape(first.shape, second.shape or ())
+    return replace(first, shape=shape, names=longer or None)
 
 
 def field_to_json(field: Field) -> dict[str, Any]:

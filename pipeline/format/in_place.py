@@ -18,17 +18,18 @@ class InPlaceShard:
     def __init__(
         self,
         prefix: Path,
-        tar: Path,
+        tar: Path | StoredFile,
         out: Path,
         fields: Mapping[str, Field],
         columns: Mapping[str, Field],
     ) -> None:
         self._index_path = prefix.with_suffix(".meta")
-        self._tar = tar
-        self._status = tar.stat()  # From before reading, so that a change meanwhile is noticed too.
-        self._folders = [str(tar.parent)]
-        with suppress(ValueError):  # On Windows, there is no relative path to another drive.
-            self._folders.insert(0, Path(os.path.relpath(tar.parent, out)).as_posix())
+        self._tar = tar  # A remote one has been described already.
+        if isinstance(tar, Path):
+            self._status = tar.stat()  # Before reading, so that a change meanwhile is noticed too.
+            self._folders = [str(tar.parent)]
+            with suppress(ValueError):  # On Windows, there is no relative path to another drive.
+                self._folders.insert(0, Path(os.path.relpath(tar.parent, out)).as_posix())
         self._index = IndexBuilder(fields, columns)
         self._ranges: dict[str, list[Range]] = {name: [] for name in fields}
         self._samples = 0
@@ -46,8 +47,9 @@ class InPlaceShard:
         if not self._samples:
             return []
         self._index.write(self._index_path, self._ranges)
-        size, modified = self._status.st_size, self._status.st_mtime_ns
-        data = StoredFile(self._tar.name, size, hash_file(self._tar), self._folders, modified)
+        if isinstance(data := self._tar, Path):
+            size, modified = self._status.st_size, self._status.st_mtime_ns
+            data = StoredFile(data.name, size, hash_file(data), self._folders, modified)
         return [Shard(self._samples, {"data": data, "index": StoredFile.of(self._index_path)})]
 
     def abandon(self) -> None:

@@ -113,10 +113,10 @@ class IndexBuilder:
         return pa.ListArray.from_arrays(bounds.astype(np.int32), parts)
 
 
-def read_index(path: Path, samples: int) -> pa.RecordBatch:
-    """Map an index, after checking that no column points outside it."""
+def read_index(content: pa.Buffer, path: object, samples: int) -> pa.RecordBatch:
+    """An index, after checking that no column points outside it."""
     try:
-        batch = pa.ipc.open_file(map_file(path)).get_batch(0)
+        batch = pa.ipc.open_file(content).get_batch(0)
         batch.validate(full=True)
         version = int(batch.schema.metadata[b"version"])
     except (pa.ArrowException, OSError, ValueError, TypeError, KeyError) as error:

@@ -2,12 +2,15 @@
 
 import logging
 import os
-from dataclasses import asdict, dataclass
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from ..errors import ShardlineError, check_version
-from ..files import hash_file, hash_json, read_json, sync_file, write_json
+from ..files import hash_file, hash_json, json_bytes, parse_json, sync_file, write_atomically
+from ..remote.urls import Place, Url
 from .fields import Field, field_from_json, field_to_json, member_names
 
 VERSION = 1
@@ -37,15 +40,25 @@ class StoredFile:
         sync_file(path)
         return StoredFile(path.name, path.stat().st_size, hash_file(path))
 
-    def path(self, folder: Path) -> Path:
+    @property
+    def url(self) -> Url | None:
+        """Of a tar that was indexed in a bucket or on a web server."""
+        is_remote = self.folders and "://" in self.folders[0]
+        return Url(self.folders[0]) / self.name if self.folders and is_remote else None
+
+    def path(self, folder: Place) -> Place:
         if not self.folders:
             return folder / self.name
+        if url := self.url:
+            return url
+        assert isinstance(folder, Path)
         paths = [Path(os.path.normpath(folder / place / self.name)) for place in self.folders]
         return next((path for path in paths if path.is_file()), paths[-1])
 
     def checked_path(self, folder: Path) -> Path:
         """The file's path, after a quick check that it is there and unchanged."""
         path = self.path(folder)
+        assert isinstance(path, Path)
         advice = (
             "Index it again, into a new folder."
             if self.folders
@@ -94,16 +107,22 @@ class Manifest:
     shards: list[Shard]
     rejected: int
     made: dict[str, Any]  # How the data was packed. Not part of the fingerprint.
+    earlier: tuple[dict[str, Any], ...] = ()  # The commits before this one, as JSON.
 
     @property
     def samples(self) -> int:
         return sum(shard.samples for shard in self.shards)
 
     @property
+    def inputs(self) -> int:
+        """At least the number of inputs that all commits took, and so above every key."""
+        return sum(commit["rejected"] for commit in self.earlier) + self.rejected + self.samples
+
+    @property
     def size(self) -> int:
         return sum(file.size for shard in self.shards for file in shard.files.values())
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
         return hash_json(
             {
@@ -117,39 +136,73 @@ class Manifest:
             }
         )
 
-    def write(self, folder: Path) -> None:
+    def as_of(self, fingerprints: Collection[str]) -> "Manifest":
+        """The dataset as it was at the commit with one of these fingerprints, if there was one."""
+        for number, commit in enumerate(() if self.fingerprint in fingerprints else self.earlier):
+            if commit["fingerprint"] in fingerprints:
+                return replace(
+                    self,
+                    **_schema(commit),
+                    shards=self.shards[: commit["shards"]],
+                    rejected=commit["rejected"],
+                    made=commit["made"],
+                    earlier=self.earlier[:number],
+                )
+        return self
+
+    def history(self) -> tuple[dict[str, Any], ...]:
+        """The `earlier` of a manifest that follows this one, whose fields may have grown."""
+        fields = {name: field_to_json(field) for name, field in self.fields.items()}
+        columns = {name: field_to_json(field) for name, field in self.columns.items()}
+        return (*self.earlier, self._commit() | {"fields": fields, "columns": columns})
+
+    def write(self, folder: Place) -> None:
         members, is_our_tar = member_names(self.fields), self.container == "webdataset"
-        commit = {
+        document = {
+            "format": "shardline",
+            "version": VERSION,
+            "kind": self.kind,
+            "container": self.container,
+            "fingerprint": self.fingerprint,
+            "fields": {
+                name: field_to_json(field) | ({"member": members[name]} if is_our_tar else {})
+                for name, field in self.fields.items()
+            },
+            "columns": {name: field_to_json(field) for name, field in self.columns.items()},
+            "commits": [*self.earlier, self._commit()],
+            "shards": [shard.to_json() for shard in self.shards],
+        }
+        if isinstance(path := folder / MANIFEST_NAME, Url):
+            path.write_bytes(json_bytes(document))
+        else:
+            write_atomically(path, json_bytes(document))
+
+    def _commit(self) -> dict[str, Any]:
+        return {
             "fingerprint": self.fingerprint,
             "shards": len(self.shards),
             "samples": self.samples,
             "rejected": self.rejected,
             "made": self.made,
         }
-        document = {
-            "format": "shardline",
-            "version": VERSION,
-            "kind": self.kind,
-            "container": self.container,
-            "fingerprint": commit["fingerprint"],
-            "fields": {
-                name: field_to_json(field) | ({"member": members[name]} if is_our_tar else {})
-                for name, field in self.fields.items()
-            },
-            "columns": {name: field_to_json(field) for name, field in self.columns.items()},
-            "commits": [commit],
-            "shards": [shard.to_json() for shard in self.shards],
-        }
-        write_json(folder / MANIFEST_NAME, document)
 
     @staticmethod
-    def read(folder: Path) -> "Manifest":
-        path = folder / MANIFEST_NAME
-        if not path.is_file():
+    def read(folder: Place) -> "Manifest":
+        path, cause = folder / MANIFEST_NAME, f"it has no {MANIFEST_NAME}"
+        if isinstance(folder, Path) and not folder.is_dir():
             cause = "it is not a folder" if folder.exists() else "there is no such folder"
-            cause = f"it has no {MANIFEST_NAME}" if folder.is_dir() else cause
-            raise ShardlineError(f"{folder} is not a dataset: {cause}. `pack-shards` makes one.")
-        document = read_json(path)
+        try:
+            if isinstance(path, Url):  # It may have been garbled on the way.
+                return path.read_checked(lambda content: Manifest._parse(content, path))
+            return Manifest._parse(path.read_bytes(), path)
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            raise ShardlineError(
+                f"{folder} is not a dataset: {cause}. `pack-shards` makes one."
+            ) from None
+
+    @staticmethod
+    def _parse(content: bytes, path: Place) -> "Manifest":
+        document = parse_json(content, path)
         if document.get("format") != "shardline":
             raise ShardlineError(f"{path} is not a Shardline manifest.")
         check_version(document.get("version"), VERSION, path)
@@ -157,17 +210,35 @@ class Manifest:
             manifest = Manifest(
                 kind=document["kind"],
                 container=document["container"],
-                fields={name: field_from_json(f) for name, f in document["fields"].items()},
-                columns={name: field_from_json(f) for name, f in document["columns"].items()},
+                **_schema(document),
                 shards=[Shard.from_json(entry) for entry in document["shards"]],
                 rejected=int(document["commits"][-1]["rejected"]),
                 made=dict(document["commits"][-1]["made"]),
+                earlier=tuple(document["commits"][:-1]),
             )
+            for commit in manifest.earlier:
+                (
+                    _schema(commit),
+                    commit["fingerprint"],
+                    range(commit["shards"]),
+                    dict(commit["made"]),
+                )
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             raise ShardlineError(f"{path} is damaged: {type(error).__name__}: {error}") from error
-        outside = [role for s in manifest.shards for role, file in s.files.items() if file.folders]
-        if outside and (manifest.container != IN_PLACE or set(outside) != {"data"}):
+        files = [(role, f) for s in manifest.shards for role, f in s.files.items() if f.folders]
+        is_local = isinstance(path, Path)  # A remote manifest must not make us read local files.
+        if any(
+            manifest.container != IN_PLACE or role != "data" or not (is_local or file.url)
+            for role, file in files
+        ):
             raise ShardlineError(f"{path} is damaged: a file's folder leads outside the dataset.")
         if manifest.fingerprint != document.get("fingerprint"):
             raise ShardlineError(f"{path} is damaged or was edited: its fingerprint is wrong.")
         return manifest
+
+
+def _schema(entry: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: {name: field_from_json(field) for name, field in entry[key].items()}
+        for key in ("fields", "columns")
+    }

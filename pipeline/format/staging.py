@@ -1,15 +1,18 @@
-"""The hidden folder where a dataset is built, and the step that publishes it."""
+"""The hidden folder where shards are built, and the step that publishes them."""
 
-import shutil
+import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from ..errors import ShardlineError
-from ..files import read_json, sync_folder, take_lock, write_json
-from .manifest import MANIFEST_NAME, REJECTS_NAME, Manifest, StoredFile
+from ..files import read_json, sync_file, sync_folder, take_lock, write_json
+from ..remote.urls import Place
+from .manifest import MANIFEST_NAME, REJECTS_NAME, Manifest, Shard, StoredFile
 
 STAGING_NAME = ".packing"
+_LOCK_NAME = "lock"
 _PLAN_NAME = "plan.json"
 _PUBLISHING_NAME = "publishing"  # Only while this exists are shards outside the folder ours.
 
@@ -17,89 +20,142 @@ _PUBLISHING_NAME = "publishing"  # Only while this exists are shards outside the
 class Staging:
     """Holds the lock on an output folder until `publish`, `discard` or `release`.
 
-    What an interrupted attempt left in `folder` is kept if it had the same `plan`.
+    What an interrupted attempt left in `folder` is kept if it had the same `plan`. With a `base`,
+    the folder holds that dataset, and the new shards go after its own.
     """
 
-    def __init__(self, out: Path, plan: str | None = None) -> None:
-        self.out = out
+    def __init__(self, out: Path, plan: str | None = None, base: Manifest | None = None) -> None:
+        self.out: Place = out
+        self.base = base
         self.folder = out / STAGING_NAME
         self._made_out = not out.exists()
         if not (self.folder / _PUBLISHING_NAME).exists():
-            self._refuse_to_overwrite(self._final_files())
-        self.folder.mkdir(parents=True, exist_ok=True)
-        self._lock = take_lock(self.folder / "lock", f"Another process is writing to {out}.")
-        self._refuse_to_overwrite([])
-        plan_path = self.folder / _PLAN_NAME
-        if plan is None or not plan_path.exists() or read_json(plan_path).get("plan") != plan:
-            self._delete_work()
-            write_json(plan_path, {"plan": plan})
+            self._refuse_to_overwrite(self._uncommitted_files())
+        self._begin(plan)
+
+    def deliver(self, number: int, shard: Shard) -> None:
+        """New shard `number`, and all before it, are finished. They may leave this folder now."""
 
     def publish(self, manifest: Manifest) -> Manifest:
-        """Give the shards their final names, then commit. Safe to repeat after a crash."""
+        """Give the new shards their final names, then commit. Safe to repeat after a crash."""
         (self.folder / _PUBLISHING_NAME).touch()
-        shards = []
+        shards = list(self.base.shards if self.base else [])
         for number, shard in enumerate(manifest.shards):
-            files = dict(shard.files)
-            for role, file in shard.files.items():
-                if file.folders:
-                    continue
-                files[role] = replace(file, name=_final_name(number, file))
-                self._move_out(file.name, files[role].name)
-                files[role].checked_path(self.out)
+            files = {
+                role: file if file.folders else self._move_out(number, file)
+                for role, file in shard.files.items()
+            }
             shards.append(replace(shard, files=files))
-        self._move_out(REJECTS_NAME, REJECTS_NAME)
-        sync_folder(self.out)
-        manifest = replace(manifest, shards=shards)
+        self._move_rejects()
+        manifest = replace(
+            manifest, shards=shards, earlier=self.base.history() if self.base else ()
+        )
         manifest.write(self.out)
-        self.release()
-        remove_staging(self.out)
+        self._remove()
         return manifest
 
     def find(self, number: int, file: StoredFile) -> Path:
-        """A file of shard `number`, which an interrupted `publish` may have moved already."""
+        """A file of new shard `number`, which an interrupted `publish` may have moved already."""
         staged = self.folder / file.name
-        return staged if staged.exists() else self.out / _final_name(number, file)
+        return staged if staged.exists() else self.folder.parent / self._final_name(number, file)
+
+    def write_rejects(self, lines: Iterable[bytes]) -> int:
+        """The base's own, then those that are new. Gives their number."""
+        kept = []
+        if self.base and self.base.rejected:  # A killed append may have added more.
+            kept = (self.out / REJECTS_NAME).read_bytes().splitlines(True)[: self.base.rejected]
+        count, known = len(kept), set(kept)
+        with (self.folder / REJECTS_NAME).open("wb") as file:
+            file.writelines(kept)
+            for line in lines:
+                if line not in known:
+                    file.write(line)
+                    count += 1
+        sync_file(self.folder / REJECTS_NAME)
+        return count
 
     def discard(self) -> None:
-        if not (self.out / MANIFEST_NAME).exists():
+        if self._is_at_base():  # Or else the commit got through after all.
             self._delete_work()
-        self.release()
-        remove_staging(self.out)
+        self._remove()
         if self._made_out:
             with suppress(OSError):
-                self.out.rmdir()
+                self.folder.parent.rmdir()
 
     def release(self) -> None:
         self._lock.release()
 
     def work_files(self) -> list[Path]:
-        staged = [path for path in self.folder.iterdir() if path.name != "lock"]
+        staged = [path for path in self.folder.iterdir() if path.name != _LOCK_NAME]
         is_publishing = (self.folder / _PUBLISHING_NAME).exists()
-        return (self._final_files() if is_publishing else []) + staged
+        return (self._uncommitted_files() if is_publishing else []) + staged
 
-    def _move_out(self, staged_name: str, name: str) -> None:
-        if (self.folder / staged_name).exists():
-            (self.folder / staged_name).replace(self.out / name)
+    def _begin(self, plan: str | None) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._lock = take_lock(
+            self.folder / _LOCK_NAME, f"Another process is writing to {self.out}."
+        )
+        try:
+            self._refuse_to_overwrite([])
+            path = self.folder / _PLAN_NAME
+            if plan is None or not path.exists() or read_json(path).get("plan") != plan:
+                self._delete_work()
+                write_json(path, {"plan": plan})
+        except BaseException:
+            self.release()
+            raise
 
-    def _final_files(self) -> list[Path]:
-        return [*self.out.glob("shard-" + "[0-9]" * 6 + ".*"), *self.out.glob(REJECTS_NAME)]
+    def _final_name(self, number: int, file: StoredFile) -> str:
+        first = len(self.base.shards) if self.base else 0
+        return f"shard-{first + number:06d}{Path(file.name).suffix}"
+
+    def _move_out(self, number: int, file: StoredFile) -> StoredFile:
+        moved = replace(file, name=self._final_name(number, file))
+        with suppress(FileNotFoundError):
+            (self.folder / file.name).replace(self.folder.parent / moved.name)
+        moved.checked_path(self.folder.parent)
+        return moved
+
+    def _move_rejects(self) -> None:
+        with suppress(FileNotFoundError):
+            (self.folder / REJECTS_NAME).replace(self.folder.parent / REJECTS_NAME)
+        sync_folder(self.folder.parent)
+
+    def _uncommitted_files(self) -> list[Path]:
+        out, first = self.folder.parent, len(self.base.shards) if self.base else 0
+        shards = (
+            p
+            for p in out.glob("shard-*")
+            if (m := re.match(r"shard-(\d{6,})\.", p.name)) and int(m[1]) >= first
+        )
+        return [*shards, *([] if self.base else out.glob(REJECTS_NAME))]
 
     def _delete_work(self) -> None:
         (self.folder / _PLAN_NAME).unlink(missing_ok=True)  # First: half-deleted work is no use.
         for path in self.work_files():
             path.unlink()
 
+    def _remove(self) -> None:
+        _clear(self.folder)
+        self.release()
+
+    def _is_at_base(self) -> bool:
+        if self.base is None:
+            return not (self.out / MANIFEST_NAME).exists()
+        return Manifest.read(self.out).fingerprint == self.base.fingerprint
+
     def _refuse_to_overwrite(self, others: list[Path]) -> None:
-        for path in [self.out / MANIFEST_NAME, *others]:
-            if path.exists():
-                what = "a dataset" if path.name == MANIFEST_NAME else path.name
-                raise ShardlineError(
-                    f"{self.out} already holds {what}. Choose another folder, or delete this one."
-                )
-
-
-def _final_name(number: int, file: StoredFile) -> str:
-    return f"shard-{number:06d}{Path(file.name).suffix}"
+        if not self._is_at_base():
+            if self.base:
+                raise ShardlineError(f"{self.out} has just changed. Run the command again.")
+            raise ShardlineError(
+                f"{self.out} already holds a dataset. Choose another folder, or delete this one. "
+                "`pack-shards --append` adds to it."
+            )
+        if others:
+            raise ShardlineError(
+                f"{self.out} already holds {others[0].name}. Choose another folder, or delete it."
+            )
 
 
 def is_dataset_folder(folder: Path) -> bool:
@@ -107,5 +163,9 @@ def is_dataset_folder(folder: Path) -> bool:
     return (folder / STAGING_NAME).is_dir() or (folder / "shard-000000.meta").exists()
 
 
-def remove_staging(out: Path) -> None:
-    shutil.rmtree(out / STAGING_NAME, ignore_errors=True)
+def _clear(folder: Path) -> None:
+    """With its lock held. That goes last, so that nobody starts work which we then delete."""
+    with suppress(OSError):
+        for path in sorted(folder.iterdir(), key=lambda path: path.name == _LOCK_NAME):
+            path.unlink()
+        folder.rmdir()

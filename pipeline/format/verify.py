@@ -1,10 +1,13 @@
 """Check every stored byte against the manifest, and name what is damaged."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..files import hash_file
+from ..remote.cache import local_copy
+from ..remote.urls import Place
 from .index import SOURCE, checksum, map_file, parts_column, read_index
 from .manifest import Manifest, Shard, StoredFile
 
@@ -18,18 +21,26 @@ class Damage:
     field: str | None = None
 
 
-def verify_shard(folder: Path, manifest: Manifest, shard: Shard, first: int) -> list[Damage]:
-    """`first` is the position in the dataset of the shard's first sample."""
-    problems = {role: _problem(folder, file) for role, file in shard.files.items()}
-    damage = [Damage(shard.files[role].name, text) for role, text in problems.items() if text]
-    if problems["data"] and not problems["index"] and shard.files["data"].path(folder).is_file():
-        damage += _damaged_samples(folder, manifest, shard, first)
+def verify_shard(folder: Place, manifest: Manifest, shard: Shard, first: int) -> list[Damage]:
+    """`first` is the position in the dataset of the shard's first sample.
+
+    Remote files are downloaded anew, since a cached copy says nothing of the server's.
+    """
+    with ExitStack() as stack:
+        paths = {}
+        for role, file in shard.files.items():
+            with suppress(FileNotFoundError):
+                paths[role] = stack.enter_context(local_copy(file.path(folder)))
+        paths = {role: path for role, path in paths.items() if path.is_file()}
+        problems = {role: _problem(paths.get(role), file) for role, file in shard.files.items()}
+        damage = [Damage(shard.files[role].name, text) for role, text in problems.items() if text]
+        if problems["data"] and not problems["index"] and "data" in paths:
+            damage += _damaged_samples(paths, manifest, shard, first)
     return damage
 
 
-def _problem(folder: Path, file: StoredFile) -> str | None:
-    path = file.path(folder)
-    if not path.is_file():
+def _problem(path: Path | None, file: StoredFile) -> str | None:
+    if path is None:
         return "the file is missing"
     if (size := path.stat().st_size) != file.size:
         return f"the file has {size:,} bytes instead of {file.size:,}"
@@ -37,11 +48,10 @@ def _problem(folder: Path, file: StoredFile) -> str | None:
 
 
 def _damaged_samples(
-    folder: Path, manifest: Manifest, shard: Shard, first: int
+    paths: dict[str, Path], manifest: Manifest, shard: Shard, first: int
 ) -> Iterator[Damage]:
-    name = shard.files["data"].name
-    content = memoryview(map_file(shard.files["data"].path(folder)))
-    index = read_index(folder / shard.files["index"].name, shard.samples)
+    name, content = shard.files["data"].name, memoryview(map_file(paths["data"]))
+    index = read_index(map_file(paths["index"]), shard.files["index"].name, shard.samples)
     for row, entry in enumerate(index.to_pylist()):
         for field in manifest.fields:
             for part in entry[parts_column(field)]:

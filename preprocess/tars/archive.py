@@ -18,6 +18,7 @@ from braceexpand import braceexpand
 from ...pipeline.errors import ShardlineError
 from ...pipeline.folders import is_clutter, natural_key, storable, walk_files
 from ...pipeline.format.staging import is_dataset_folder
+from ...pipeline.remote.urls import Url
 
 _SUFFIXES = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 _READ_ERRORS = (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, OSError)
@@ -42,7 +43,10 @@ def expand_sources(patterns: Sequence[str]) -> list[Path]:
     paths: list[Path] = []
     for pattern in patterns:
         if "://" in pattern or pattern.startswith("pipe:"):
-            raise ShardlineError(f"{pattern} is not a local file. Download the shards first.")
+            raise ShardlineError(
+                "A source is not a local file. Download the shards first, or give only URLs, and "
+                "--in-place."
+            )
         try:
             names = (
                 [pattern] if Path(pattern).exists() else list(braceexpand(pattern, escape=False))
@@ -53,6 +57,22 @@ def expand_sources(patterns: Sequence[str]) -> list[Path]:
             matches = [] if Path(name).exists() else sorted(glob.glob(name), key=natural_key)
             paths += map(Path, matches or [name])
     return paths
+
+
+def expand_urls(patterns: Sequence[str]) -> list[Url]:
+    """Tars from URLs that may hold braces. In a bucket, wildcards and folders work too."""
+    urls: list[Url] = []
+    for url in (Url(name) for pattern in patterns for name in braceexpand(pattern, escape=False)):
+        if url.has_secret:
+            raise ShardlineError(f"{url} has a password or a query, which no manifest may hold.")
+        found = [url]
+        if glob.has_magic(url.address) or not url.name.lower().endswith(_SUFFIXES):
+            matches = url.find("" if glob.has_magic(url.address) else "/**")
+            found = [each for each in matches if each.name.lower().endswith(_SUFFIXES)]
+        if not found:
+            raise ShardlineError(f"{url} names no tar. On a web server, list them with braces.")
+        urls += sorted(found, key=lambda each: natural_key(each.address))
+    return list(dict.fromkeys(urls))
 
 
 def tars_in(source: Path) -> list[Path]:
@@ -68,6 +88,14 @@ def tars_in(source: Path) -> list[Path]:
 def is_compressed(path: Path) -> bool:
     with path.open("rb") as file:
         return re.match(rb"\x1f\x8b\x08|BZh[1-9]1AY&SY|\xfd7zXZ", file.read(10)) is not None
+
+
+def refuse_compressed(path: Path) -> None:
+    if is_compressed(path):
+        raise ShardlineError(
+            f"{path} is compressed, so its samples cannot be read where they are. "
+            "Decompress it, or leave out --in-place."
+        )
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,22 +13,34 @@ from ...pipeline.files import hash_json
 from ...pipeline.folders import storable
 from ...pipeline.format.fields import Field
 from ...pipeline.format.index import checksum
+from ...pipeline.format.manifest import StoredFile
+from ...pipeline.remote.cache import local_copy
+from ...pipeline.remote.urls import Place
 from ..job import Reject, Sample
 from ..listing import SourceFiles, absolute_sources, listing_folder, read_listing, with_progress
 from ..splits import split_in, split_named
 from ..workers import process_pool
 from . import members
-from .archive import Member, TarBytes, expand_sources, is_compressed, open_bytes, tars_in
+from .archive import (
+    Member,
+    TarBytes,
+    expand_sources,
+    expand_urls,
+    open_bytes,
+    refuse_compressed,
+    tars_in,
+)
 from .schema import MemberField, Schema, choose_schema
 from .survey import Survey, survey_tar
 
 
 @dataclass(frozen=True)
 class Tar:
-    path: Path
+    path: Place
     name: str
     listing: Path
     positions: range  # Of its samples in the job.
+    stored: StoredFile | None  # If it is remote.
 
 
 @dataclass(frozen=True)
@@ -54,8 +67,12 @@ class TarsJob:
         return columns | {"split": Field("text")}
 
     @property
-    def files_in_place(self) -> list[tuple[Path, range]]:
-        return [(tar.path, tar.positions) for tar in self.tars if self.in_place and tar.positions]
+    def files_in_place(self) -> list[tuple[Path | StoredFile, range]]:
+        return [
+            (tar.stored or Path(str(tar.path)), tar.positions)
+            for tar in self.tars
+            if self.in_place and tar.positions
+        ]
 
     def __len__(self) -> int:
         return self.tars[-1].positions.stop
@@ -66,12 +83,17 @@ class TarsJob:
     def with_encoding(self, encoding: str) -> Self:
         return replace(self, encoding=encoding)
 
+    def sources(self) -> Iterator[str]:
+        for tar in self.tars:
+            for row in read_listing(tar.listing, range(len(tar.positions))):
+                yield f"{tar.name}:{row['key']}"
+
     def load(self, positions: range) -> Iterator[Sample | Reject]:
         for tar in self.tars:
             start, stop = tar.positions.start, min(tar.positions.stop, positions.stop)
             first = max(positions.start, start + (positions.start - start) % positions.step)
             if rows := range(first - start, stop - start, positions.step):
-                with open_bytes(tar.path) as content:
+                with local_copy(tar.path, tar.stored) as path, open_bytes(path) as content:
                     for row in read_listing(tar.listing, rows):
                         yield self._sample(tar, content, row)
 
@@ -144,24 +166,20 @@ def tars_job(
     limit: int | None = None,
     workers: int = 1,
 ) -> Iterator[TarsJob]:
-    sources = absolute_sources(expand_sources(patterns))
-    paths = list(dict.fromkeys(path for source in sources for path in tars_in(source)))
-    if in_place and (packed := next(filter(is_compressed, paths), None)):
-        raise ShardlineError(
-            f"{packed} is compressed, so its samples cannot be read where they are. "
-            "Decompress it, or leave out --in-place."
-        )
-    files, survey, tars, count = SourceFiles(sources), Survey(), [], 0
-    rows = [files.row(path) for path in paths]
+    is_remote = in_place and all("://" in pattern for pattern in patterns)
+    names, origin, changed_at = (
+        _remote_tars(patterns) if is_remote else _local_tars(patterns, in_place)
+    )
+    paths, survey, count = list(names), Survey(), 0
+    tars: list[Tar] = []
     with listing_folder() as folder:
         listings = [folder / f"{number}.arrow" for number in range(len(paths))]
         with process_pool(min(workers, len(paths))) as pool:
             surveys = with_progress(pool.map(survey_tar, paths, listings), " tars")
-            for path, row, listing, found in zip(paths, rows, listings, surveys, strict=True):
+            for path, listing, (found, stored) in zip(paths, listings, surveys, strict=True):
                 stop = count + found.combinations.total()
-                tars.append(
-                    Tar(path, row["source"], listing, range(count, min(stop, limit or stop)))
-                )
+                positions = range(count, min(stop, limit or stop))
+                tars.append(Tar(path, names[path], listing, positions, stored))
                 survey.add(found)
                 if (count := stop) >= (limit or stop + 1):
                     break
@@ -175,9 +193,35 @@ def tars_job(
         described = {
             "by": "pack-shards webdataset",
             "layout": "WebDataset tars",
-            "sources": [str(source) for source in sources],
+            **origin,
             "options": {"fields": fields, "keep_bytes": keep_bytes, "limit": limit},
-            "listing_hash": hash_json([[row["source"], row["size"]] for row in rows]),
         }
+        if is_remote:
+            described["listing_hash"] = hash_json([tar.stored and tar.stored.hash for tar in tars])
         schema = choose_schema(survey, fields, keep_bytes)
-        yield TarsJob(tars, schema, files.changed_at, described, encoding, in_place)
+        yield TarsJob(tars, schema, changed_at, described, encoding, in_place)
+
+
+# Each tar's name; what the manifest says of the sources; and when one last changed.
+_Found = tuple[dict[Place, str], dict[str, Any], float]
+
+
+def _local_tars(patterns: Sequence[str], in_place: bool) -> _Found:
+    sources = absolute_sources(expand_sources(patterns))
+    files = SourceFiles(sources)
+    rows = {path: files.row(path) for source in sources for path in tars_in(source)}
+    for path in rows if in_place else ():
+        refuse_compressed(path)
+    origin = {
+        "sources": [str(source) for source in sources],
+        "listing_hash": hash_json([[row["source"], row["size"]] for row in rows.values()]),
+    }
+    return {path: row["source"] for path, row in rows.items()}, origin, files.changed_at
+
+
+def _remote_tars(patterns: Sequence[str]) -> _Found:
+    urls = expand_urls(patterns)
+    levels = zip(*(str(url.parent).split("/") for url in urls), strict=False)
+    root = "/".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
+    names: dict[Place, str] = {url: str(url)[len(root) + 1 :] for url in urls}
+    return names, {"sources": list(patterns), "root": root}, 0.0

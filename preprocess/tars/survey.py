@@ -9,10 +9,14 @@ from typing import Any
 import pyarrow as pa
 
 from ...pipeline.errors import ShardlineError
+from ...pipeline.files import hash_file
 from ...pipeline.folders import storable
+from ...pipeline.format.manifest import StoredFile
+from ...pipeline.remote.cache import local_copy
+from ...pipeline.remote.urls import Place
 from ..listing import write_listing
 from . import members
-from .archive import Member, TarBytes, list_samples, open_bytes
+from .archive import Member, TarBytes, list_samples, open_bytes, refuse_compressed
 
 _MEMBER = pa.struct(
     [
@@ -39,7 +43,22 @@ class Survey:
             self.findings[extension].update(found)
 
 
-def survey_tar(path: Path, listing: Path) -> Survey:
+def survey_tar(place: Place, listing: Path) -> tuple[Survey, StoredFile | None]:
+    """A remote tar is downloaded for it, and described on the way."""
+    if isinstance(place, Path):
+        return _survey(place, listing), None
+    with local_copy(place) as path:
+        try:
+            refuse_compressed(path)
+            survey = _survey(path, listing)
+        except ShardlineError as error:
+            raise ShardlineError(str(error).replace(str(path), str(place))) from None
+        return survey, StoredFile(
+            place.name, path.stat().st_size, hash_file(path), [str(place.parent)]
+        )
+
+
+def _survey(path: Path, listing: Path) -> Survey:
     survey, samples = Survey(), list_samples(path)
     with open_bytes(path) as tar:
         for sample in samples:

@@ -166,7 +166,7 @@ def test_views_before_and_after_windows_agree(data):
     tail = windows.take(range(3, 9)).take(range(2, 4))
     assert contents(tail) == contents(windows)[5:7]
     assert tail.fingerprint == windows.take([5, 6]).fingerprint != windows.fingerprint
-    assert Dataset._restored(data._folder, *tail._saved()).fingerprint == tail.fingerprint
+    assert Dataset._restored(data._store.packs, *tail._saved()).fingerprint == tail.fingerprint
 
 
 def test_which_arrays_are_cut(tmp_path):

@@ -10,8 +10,9 @@ import click
 
 from ...pipeline.errors import ShardlineError
 from ...pipeline.format.fields import ENCODINGS
+from ...pipeline.remote.urls import Place, Url
 from ...pipeline.units import parse_bytes, usable_cores
-from ..common import PATH, POSITIVE, Decorator, json_option, options, print_report
+from ..common import PATH, PLACE, POSITIVE, Decorator, json_option, options, print_report
 from ..inspection import print_summary
 
 if TYPE_CHECKING:
@@ -74,7 +75,7 @@ text_encoding_option = click.option(
     "--text-encoding", callback=_text_encoding, help="Of text files, if not UTF-8."
 )
 pack_options = options(
-    click.option("--out", type=PATH, required=True, help="The folder of the new dataset."),
+    click.option("--out", type=PLACE, required=True, help="A folder, or an s3:// or gs:// URL."),
     click.option(
         "--format", "container", type=click.Choice(["webdataset", "arrow"]), default="webdataset"
     ),
@@ -91,18 +92,27 @@ pack_options = options(
         callback=_max_rejects,
         help="Fail if more samples than this count or share are bad.",
     ),
+    click.option("--append", is_flag=True, help="Add to the dataset the sources that it lacks."),
+    click.option(
+        "--engine",
+        type=click.Choice(["local", "ray"]),
+        default="local",
+        help="ray spreads the work over the cluster at $RAY_ADDRESS.",
+    ),
     click.option("--limit", type=POSITIVE, help="Take only the first N inputs."),
     click.option("--dry-run", is_flag=True, help="Report layout, count and size; write nothing."),
     json_option,
 )
 
 
-def run_pack(job: "Job", out: Path, dry_run: bool, as_json: bool, **settings: Any) -> None:
+def run_pack(job: "Job", out: Place, dry_run: bool, as_json: bool, **settings: Any) -> None:
     from ...preprocess.packer import PackOptions, pack, plan_pack
 
-    if re.match(r"[a-z0-9]{2,}:[/\\]", str(out)):
-        raise click.UsageError("--out must be a local folder.")
     chosen = PackOptions(**settings)
+    if isinstance(out, Url) and out.address.lower().startswith("http"):
+        raise click.UsageError("--out takes a folder, or an s3:// or gs:// URL.")
+    if isinstance(out, Url) and any(isinstance(tar, Path) for tar, _ in chosen.in_place):
+        raise click.UsageError("An index of local tars must be local too.")
     if dry_run:
         print_report(plan_pack(job, out, chosen), as_json)
         return

@@ -93,7 +93,7 @@ class CharsRecipe(Recipe):
                 "--vocabulary and the dataset that the model trains on."
             )
 
-    def _holdout(self, data: Dataset) -> tuple[Dataset, Dataset | None]:
+    def _holdout(self, data: Dataset, in_few_shards: bool) -> tuple[Dataset, Dataset | None]:
         """The end of the text, since a corpus may well be one file."""
         windows, settings = self._view(data, True), self.settings
         cut = len(windows) - min(round(len(windows) * settings.holdout), settings.holdout_limit)

@@ -70,9 +70,9 @@ class PolicyRecipe(Recipe):
                     f"{own}."
                 )
 
-    def _holdout(self, data: Dataset) -> tuple[Dataset, Dataset | None]:
+    def _holdout(self, data: Dataset, in_few_shards: bool) -> tuple[Dataset, Dataset | None]:
         """Whole episodes, since neighbouring windows are nearly the same; and at least one."""
-        train, val = super()._holdout(data)
+        train, val = super()._holdout(data, in_few_shards)
         if val is None and self.settings.holdout and len(data) > 1:
             return data.take(range(len(data) - 1)), data.take([-1])
         return train, val

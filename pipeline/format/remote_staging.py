@@ -1,0 +1,104 @@
+"""Build a dataset for object storage: each shard goes up, and off the disk, once it is finished."""
+
+import json
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from ..errors import ShardlineError
+from ..files import hash_json
+from ..remote.cache import Cache
+from ..remote.urls import Url
+from .manifest import REJECTS_NAME, Manifest, Shard, StoredFile
+from .staging import Staging
+
+
+class RemoteStaging(Staging):
+    """A lock reaches only this machine, so an object in the bucket claims the next commit.
+
+    Packers with one plan write the same bytes, and may share the claim.
+    """
+
+    out: Url
+
+    def __init__(self, out: Url, plan: str, base: Manifest | None) -> None:
+        self.out, self.base, self._made_out = out, base, False
+        self.folder = _local_folder(out)
+        self._claim = _claim_of(out, len(base.earlier) + 1 if base else 0)
+        self._begin(plan)
+        try:
+            self._take_claim(json.dumps({"plan": plan}).encode())
+        except BaseException:
+            self.release()
+            raise
+
+    def deliver(self, number: int, shard: Shard) -> None:
+        if not shard.files["data"].folders:
+            self._move_out(number, shard.files["data"])
+
+    def _take_claim(self, claim: bytes) -> None:
+        if not self._claim.exists():
+            # Whatever went up before was not ours to keep, so the work starts again.
+            for path in self.folder.glob("task-*"):
+                path.unlink()
+            self._refuse_foreign_shards()
+            with suppress(FileExistsError):
+                self._claim.write_bytes(claim, mode="create")
+        if self._claim.read_bytes() != claim:
+            raise ShardlineError(
+                f"Another pack, of other input or options, has begun in {self.out}. If it has "
+                f"stopped for good, delete {self._claim} and the shards that no manifest names."
+            )
+        if not self._is_at_base():  # The one before us committed, and gave up its claim.
+            self._claim.unlink()
+            self._refuse_to_overwrite([])
+
+    def _refuse_foreign_shards(self) -> None:
+        first = len(self.base.shards) if self.base else 0
+        if found := self.out.find(f"/shard-{first:06d}.*"):
+            self._refuse_to_overwrite([])
+            raise ShardlineError(f"{found[0]} is in the way. Choose another place, or delete it.")
+
+    def _move_out(self, number: int, file: StoredFile) -> StoredFile:
+        """A file that is gone from the disk has arrived. An index stays, for the fields' shapes."""
+        moved, path = replace(file, name=self._final_name(number, file)), self.folder / file.name
+        if path.exists():
+            (self.out / moved.name).upload(path)
+            if path.suffix != ".meta":
+                path.unlink()
+        return moved
+
+    def _move_rejects(self) -> None:
+        self._refuse_to_overwrite([])  # One that shares the claim may have finished first.
+        (self.out / REJECTS_NAME).upload(self.folder / REJECTS_NAME)
+
+    def _uncommitted_files(self) -> list[Path]:
+        return []
+
+    def _remove(self) -> None:
+        with suppress(FileNotFoundError, ShardlineError):  # It does no harm after its commit.
+            self._claim.unlink()
+        super()._remove()
+
+    def discard(self) -> None:
+        """Takes back what has gone up, too."""
+        if self._is_at_base():
+            first = len(self.base.shards) if self.base else 0
+            for url in self.out.find("/shard-*"):
+                if (number := url.name[6:].partition(".")[0]).isdigit() and int(number) >= first:
+                    url.unlink()
+        super().discard()
+
+
+def tidy_remote(out: Url, manifest: Manifest) -> None:
+    """Remove the claim of the last commit, if it is still there."""
+    if (claim := _claim_of(out, len(manifest.earlier))).exists():
+        claim.unlink()
+
+
+def _claim_of(out: Url, commit: int) -> Url:
+    return out / f".packing-{commit}.json"
+
+
+def _local_folder(out: Url) -> Path:
+    return Cache.of().root / "packing" / hash_json(str(out))

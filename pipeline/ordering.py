@@ -1,0 +1,125 @@
+"""Choose a loader's order, and see that its shards fit in the cache."""
+
+import math
+import os
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .block_order import BlockOrder, MixOrder
+from .dataset import Dataset
+from .errors import ShardlineError
+from .kernels import Integers
+from .order import LaneOrder, Order, ReplacementOrder, hash_key
+
+_MOST_SHARDS = 16  # Mixed at a time, by default. The first batch waits for them all.
+
+Blocks = list[int]  # Streams and window; or nothing, for a global shuffle.
+
+
+def make_order(
+    data: Dataset,
+    weights: NDArray[np.float64] | None,
+    blocks: list[Blocks],
+    *,
+    batch_size: int,
+    shuffle: bool,
+    seed: int,
+    replacement: bool,
+    lanes: bool,
+) -> Order:
+    """`blocks` has an entry for each dataset of a mix, or else just one."""
+    if lanes and (shuffle or replacement):
+        raise ShardlineError("Lanes keep the samples in order, so they cannot shuffle or draw.")
+    if replacement and not shuffle:
+        raise ShardlineError("Drawing with replacement is random, so it needs shuffle=True.")
+    if any(blocks) and (replacement or not shuffle):
+        raise ShardlineError("blocks= is a way to shuffle, without replacement.")
+    if data._shares and (replacement or lanes):
+        raise ShardlineError("A mix has its own weights and order, so it takes no others.")
+    if lanes:
+        return LaneOrder(len(data), seed, batch_size)
+    if replacement:
+        return ReplacementOrder(len(data), seed, weights)
+    if not shuffle or not len(data):
+        return Order(len(data), shuffle, seed)
+    if not data._shares:
+        return _shuffle(data, 0, len(data), seed, blocks[0])
+    if (sizes := data._counts(data._store.starts[data._store.pack_starts])) is None:
+        raise ShardlineError("take() has reordered the samples of a mix. Take first, then mix.")
+    if not sizes.all():
+        raise ShardlineError(
+            f"No sample of {data._store.packs[sizes.argmin()].folder} is left to mix."
+        )
+    parts = [
+        _shuffle(data, number, size, int(hash_key("part", seed, number)) >> 11, blocks[number])
+        for number, size in enumerate(sizes.tolist())
+    ]
+    return MixOrder(parts, data._shares, seed)
+
+
+def blocks_of(order: Any, otherwise: list[Blocks]) -> list[Blocks]:
+    """From an order's description, unless that is damaged or of another number of datasets."""
+    try:
+        blocks = [
+            [part["streams"], part["window"]] if part["kind"] == "blocks" else []
+            for part in order.get("parts", [order])
+        ]
+    except (AttributeError, LookupError, TypeError):
+        return otherwise
+    return blocks if len(otherwise) in (0, len(blocks)) else otherwise
+
+
+def default_blocks(data: Dataset, world_size: int) -> list[Blocks]:
+    """For remote data, as many shards at a time as leave room to fetch the next ones."""
+    store, world_size = data._store, 1 if data._shares else world_size
+    blocks: list[Blocks] = []
+    for number, pack in enumerate(store.packs):
+        if pack.cache is None or (sizes := _shard_sizes(data, number)) is None:
+            blocks.append([])
+            continue
+        count = int(np.count_nonzero(sizes))
+        room = pack.cache.limit // store.largest_shard // sum(bool(p.cache) for p in store.packs)
+        at_once = max(1, min(room // 2, math.ceil(count / 4), _MOST_SHARDS))
+        # Each border between streams has one shard fetched twice.
+        streams = next((n for n in (8, 4, 2) if n <= min(at_once, count // 16)), 1)
+        streams = math.lcm(streams, world_size)
+        blocks.append([streams, max(1, at_once // _streams_here(streams, world_size))])
+    return blocks
+
+
+def shards_at_once(order: Order, shards: int, world_size: int) -> int:
+    """The most shards that this machine reads from in one stretch of the order."""
+    if isinstance(order, MixOrder):
+        return min(shards, sum(shards_at_once(part, shards, 1) for part in order.parts))
+    if isinstance(order, BlockOrder):
+        return min(shards, _streams_here(order.streams, world_size) * order.window)
+    if isinstance(order, LaneOrder):
+        return min(shards, _streams_here(order.lanes, world_size))
+    return shards if order.shuffle else 1
+
+
+def _streams_here(streams: int, world_size: int) -> int:
+    if streams % world_size:
+        return streams
+    return streams // world_size * min(world_size, int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
+
+
+def _shuffle(data: Dataset, pack: int, size: int, seed: int, blocks: Blocks) -> Order:
+    if not blocks:
+        return Order(size, True, seed)
+    if len(blocks) != 2 or not all(isinstance(n, int) and 0 < n < 1 << 24 for n in blocks):
+        raise ShardlineError(f"blocks= takes a number of streams and a window, not {blocks}.")
+    if (sizes := _shard_sizes(data, pack)) is None:
+        raise ShardlineError("A block shuffle needs the samples in their stored order.")
+    return BlockOrder(sizes, seed, *blocks)
+
+
+def _shard_sizes(data: Dataset, pack: int) -> Integers | None:
+    """How many of the view's samples each shard of one dataset holds."""
+    counts, (first, stop) = (
+        data._counts(data._store.starts),
+        data._store.pack_starts[pack : pack + 2],
+    )
+    return None if counts is None else counts[first:stop]

@@ -1,0 +1,92 @@
+"""A packed dataset where it lies, and several of them as one."""
+
+import os
+import threading
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pyarrow as pa
+
+from .errors import ShardlineError
+from .format.fields import Field, joined_field
+from .format.index import map_file
+from .format.manifest import Manifest, StoredFile
+from .remote.cache import Cache
+from .remote.urls import Place, Url, place_of
+
+
+@dataclass(frozen=True)
+class Pack:
+    folder: Place
+    manifest: Manifest
+    cache: Cache | None  # If its data is remote.
+
+    @staticmethod
+    def open(
+        name: str | os.PathLike[str] | Url,
+        cache_dir: str | os.PathLike[str] | None = None,
+        cache_size: int | str | None = None,
+    ) -> "Pack":
+        folder = place_of(name)
+        manifest = Manifest.read(folder)
+        is_remote = isinstance(folder, Url) or any(s.files["data"].url for s in manifest.shards)
+        return Pack(
+            folder.absolute() if isinstance(folder, Path) else folder,
+            manifest,
+            Cache.of(cache_dir, cache_size) if is_remote else None,
+        )
+
+    def as_of(self, fingerprints: Collection[str]) -> "Pack":
+        """At the commit with one of these fingerprints, if it has had one."""
+        return replace(self, manifest=self.manifest.as_of(fingerprints))
+
+    def fetch(self, file: StoredFile, stop: threading.Event | None = None) -> Path:
+        place = file.path(self.folder)
+        if isinstance(place, Path):
+            assert isinstance(self.folder, Path)
+            return file.checked_path(self.folder)
+        assert self.cache is not None
+        return self.cache.fetch(place, file, stop)
+
+    def map(self, file: StoredFile) -> pa.Buffer:
+        while True:
+            try:
+                return map_file(self.fetch(file))
+            except FileNotFoundError:
+                if isinstance(file.path(self.folder), Path):
+                    raise  # Otherwise it was evicted in between.
+
+
+def joined_manifest(packs: Sequence[Pack]) -> Manifest:
+    """With the fields that all have, and the columns that any has."""
+    first, *others = packs
+    if not others:
+        return first.manifest
+    manifests = [pack.manifest for pack in packs]
+    fields = {
+        n: f for n, f in first.manifest.fields.items() if all(n in m.fields for m in manifests)
+    }
+    if not fields:
+        raise ShardlineError(f"{', '.join(str(pack.folder) for pack in packs)} share no field.")
+    columns: dict[str, Field] = {}
+    for pack in others:
+        for name, field in fields.items():
+            try:
+                fields[name] = joined_field(field, pack.manifest.fields[name])
+            except ShardlineError as error:
+                raise ShardlineError(
+                    f"{first.folder} and {pack.folder} cannot be mixed: the field {name!r} {error}."
+                ) from error
+    for manifest in manifests:
+        columns = manifest.columns | columns
+    kinds = {manifest.kind for manifest in manifests}
+    return replace(
+        first.manifest,
+        kind=kinds.pop() if len(kinds) == 1 else "custom",
+        fields=fields,
+        columns={name: column for name, column in columns.items() if name not in fields},
+        shards=[shard for manifest in manifests for shard in manifest.shards],
+        rejected=sum(manifest.rejected for manifest in manifests),
+        earlier=(),
+    )

@@ -1,0 +1,107 @@
+"""The order is known, so what will be read soon can be fetched now."""
+
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import numba
+import numpy as np
+
+from .dataset import Dataset
+from .kernels import Integers, kernel
+from .order import Order
+from .ordering import shards_at_once
+from .store import MAX_MAPPED_SHARDS
+
+_DOWNLOADS = 4
+_PROBES = 256  # Positions that are looked at, to find the shards of a stretch.
+_WILL_NEED = 3  # MADV_WILLNEED, on Linux and macOS.
+_madvise = numba.types.ExternalFunction(
+    "madvise", numba.int32(numba.int64, numba.int64, numba.int32)
+)
+
+
+class Downloads:
+    """Fills the cache during one epoch. Whoever then needs a shard reports any failure."""
+
+    def __init__(self, data: Dataset, order: Order, epoch: int, rank: int, world_size: int) -> None:
+        self._data, self._order, self._epoch = data, order, epoch
+        self._store = store = data._store
+        assert store.cache is not None
+        counts = data._counts(store.starts)
+        shards = len(store.owners) if counts is None else int(np.count_nonzero(counts))
+        at_once = shards_at_once(order, shards, world_size)
+        room = store.cache.limit // store.largest_shard
+        if store.remote_size > store.cache.limit:
+            what = f"Reading {store.folder} in this order, {at_once} shards at a time,"
+            store.cache.require(at_once * store.largest_shard, what)
+            store.max_mapped = min(MAX_MAPPED_SHARDS, max(store.max_mapped, at_once))
+        # A stretch is the positions in which the order moves on to other shards.
+        self._stretch = max(1, shards_at_once(order, shards, 1) * len(data) // shards)
+        self._stretches = max(0, min(_DOWNLOADS, (room - store.max_mapped) // at_once))
+        if store.remote_size <= store.cache.limit:
+            self._stretches = _DOWNLOADS
+        self._probes = rank + world_size * np.arange(
+            max(1, min(_PROBES, self._stretch // 4 // world_size))
+        )
+        self._world_size = world_size
+        self._position: int | None = None
+        self._asked: set[int] = set()
+        self._lock = threading.Lock()
+        self._stop = threading.Event()
+        self._threads = ThreadPoolExecutor(_DOWNLOADS, "shardline-download")
+
+    def advance(self, position: int) -> None:
+        """Called as each batch starts to load."""
+        with self._lock:
+            is_first = self._position is None
+            if self._position is not None and position < self._position + self._stretch // 8:
+                return
+            self._position = position
+            for ahead in range(0 if is_first else self._stretches, self._stretches + 1):
+                start = position + ahead * self._stretch // self._world_size * self._world_size
+                positions = start + self._probes
+                samples = self._order.samples(self._epoch, positions[positions < self._order.size])
+                for number in dict.fromkeys(self._data._shards(samples).tolist()):
+                    if number not in self._asked and not self._stop.is_set():
+                        self._asked.add(number)
+                        self._threads.submit(self._store.fetch, number, self._stop)
+
+    def close(self) -> None:
+        with self._lock:
+            self._stop.set()
+        self._threads.shutdown(cancel_futures=True)
+
+
+def outgrows_memory(size: int) -> bool:
+    """Whether local data of this size will mostly come from the disk."""
+    return os.name == "posix" and size > _memory() // 2
+
+
+def announce(addresses: Integers, sizes: Integers) -> None:
+    """Have the disk fetch these ranges side by side, and nothing around them."""
+    _announce(addresses, sizes, os.sysconf("SC_PAGE_SIZE"))
+
+
+@kernel
+def _announce(addresses: Integers, sizes: Integers, page: int) -> None:
+    done = range(0)
+    for i in range(len(addresses)):
+        start, stop = addresses[i] - addresses[i] % page, addresses[i] + sizes[i]
+        if done.start <= start and stop <= done.stop:
+            continue
+        done = range(start, stop + -stop % page)
+        # Linux reads no more for one call than the device's read-ahead, often 128 kB.
+        for first in range(start, stop, 1 << 17):
+            _madvise(first, min(stop - first, 1 << 17), np.int32(_WILL_NEED))
+
+
+@cache
+def _memory() -> int:
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with suppress(OSError, ValueError):  # A container's share.
+        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return memory

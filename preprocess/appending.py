@@ -1,0 +1,180 @@
+"""What is left of a job once the sources that a dataset already holds are taken out."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from ..pipeline.errors import ShardlineError
+from ..pipeline.format.fields import Field, Shape, joined_field
+from ..pipeline.format.index import SOURCE, map_file
+from ..pipeline.packs import Pack
+from .job import Job, Reject, Sample
+
+_Integers = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class RemainingJob:
+    job: Job
+    fields: dict[str, Field]
+    roots: tuple[str, str] | None  # What the job's names are relative to, and the dataset's.
+    run_starts: _Integers  # Of the runs of new inputs, in the whole job.
+    run_firsts: _Integers  # The same runs' positions here, with the end.
+
+    @property
+    def kind(self) -> str:
+        return self.job.kind
+
+    @property
+    def columns(self) -> dict[str, Field]:
+        return self.job.columns
+
+    @property
+    def changed_at(self) -> float:
+        return self.job.changed_at
+
+    def __len__(self) -> int:
+        return int(self.run_firsts[-1])
+
+    def describe(self) -> dict[str, Any]:
+        return self.job.describe()
+
+    def with_encoding(self, encoding: str) -> Self:
+        return self  # The dataset has settled it.
+
+    def within(self, positions: range) -> range:
+        """Our positions for what is new among those of the whole job."""
+        lengths = np.diff(self.run_firsts)
+        ends = (positions.start, positions.stop)
+        return range(*(int((end - self.run_starts).clip(0, lengths).sum()) for end in ends))
+
+    def load(self, positions: range) -> Iterator[Sample | Reject]:
+        numbers = {
+            name: _renumbering(field.names, self.fields[name].names or ())
+            for name, field in self.job.fields.items()
+            if field.names
+        }
+        bounds = self.run_firsts.clip(positions.start, positions.stop)
+        for run in np.flatnonzero(np.diff(bounds)).tolist():
+            start, stop = bounds[run : run + 2] - self.run_firsts[run] + self.run_starts[run]
+            for result in self.job.load(range(start, stop)):
+                result = result._replace(source=_renamed(result.source, self.roots))
+                if isinstance(result, Sample):
+                    new = {name: _renumbered(result.values[name], x) for name, x in numbers.items()}
+                    result = result._replace(values=result.values | new)
+                yield result
+
+
+def remaining_job(job: Job, made: Mapping[str, Any], base: Pack) -> RemainingJob:
+    from ..pipeline.store import Store  # It imports Numba, which other packing does without.
+
+    fields, roots = _appended_fields(job, made, base), _roots(made, base)
+    store = Store([base])
+    packed = pa.chunked_array([store.index(n)[SOURCE] for n in range(len(base.manifest.shards))])
+    names = pa.array((_renamed(name, roots) for name in _source_names(job)), pa.large_string())
+    is_new = ~np.asarray(pc.is_in(names, value_set=packed))
+    starts, stops = np.flatnonzero(np.diff(is_new, prepend=False, append=False)).reshape(-1, 2).T
+    return RemainingJob(job, fields, roots, starts, np.cumsum([0, *(stops - starts)]))
+
+
+def widened_fields(old: Mapping[str, Field], new: Mapping[str, Field]) -> dict[str, Field]:
+    return {name: joined_field(field, new[name]) for name, field in old.items()}
+
+
+def _appended_fields(job: Job, made: Mapping[str, Any], base: Pack) -> dict[str, Field]:
+    """The dataset's fields, with new class names last."""
+    old = base.manifest
+
+    def require_same(what: str, theirs: object, ours: object) -> None:
+        if theirs != ours:
+            raise ShardlineError(
+                f"Cannot append to {base.folder}: its {what} is {theirs}, and not {ours}. "
+                "Give the options that it was packed with; `shardline info --json` shows them."
+            )
+
+    require_same("kind", old.kind, job.kind)
+    require_same("format", old.container, made["format"])
+    require_same("list of fields", sorted(old.fields), sorted(job.fields))
+    require_same("extractor", *(json.dumps(m.get("extractor")) for m in (old.made, made)))
+    fields = {}
+    for name, field in old.fields.items():
+        new = job.fields[name]
+        require_same(f"field {name!r}", (field.type, field.encoding), (new.type, new.encoding))
+        require_same(f"{name!r} with class names", bool(field.names), bool(new.names))
+        if new.fixed_shape and field.fixed_shape and new.type == "image":
+            require_same(f"size of {name!r}", field.fixed_shape, new.fixed_shape)
+        names = tuple(dict.fromkeys([*(field.names or ()), *(new.names or ())]))
+        if names and len(names) - 1 > np.iinfo(str(field.dtype)).max:
+            raise ShardlineError(
+                f"Cannot append to {base.folder}: {len(names):,} classes do not fit its "
+                f"{field.dtype} {name}. Pack the old and the new together, into a new folder."
+            )
+        fields[name] = replace(
+            field, shape=new.shape or _open_shape(name, field), names=names or None
+        )
+    return fields
+
+
+def _open_shape(name: str, field: Field) -> Shape | None:
+    """What new values must keep to. Lengths and picture sizes may differ."""
+    if field.shape is None:
+        return None
+    free = {"image": 2, "sequence": 3 if name == "frames" else 1}.get(field.type, len(field.shape))
+    return (None,) * free + field.shape[free:]
+
+
+def _roots(made: Mapping[str, Any], base: Pack) -> tuple[str, str] | None:
+    commits = [*(commit["made"] for commit in base.manifest.earlier), base.manifest.made]
+    first = next(filter(None, map(root_of, commits)), None)
+    if not first or not (own := root_of(made)) or own == first:
+        return None
+    has_moved = (
+        "://" not in first and not Path(first).exists() and Path(first).name == Path(own).name
+    )
+    return None if has_moved else (own, first)
+
+
+def root_of(made: Mapping[str, Any]) -> str | None:
+    """The folder that a commit's source names are relative to."""
+    if "root" in made or not made.get("sources"):
+        return made.get("root")
+    paths = map(Path, made["sources"])
+    return os.path.commonpath(
+        [p.parent if p.is_file() or (p.suffix and not p.is_dir()) else p for p in paths]
+    )
+
+
+def _renamed(source: str, roots: tuple[str, str] | None) -> str:
+    if roots is None:
+        return source
+    return Path(os.path.relpath(os.path.join(roots[0], source), roots[1])).as_posix()
+
+
+def _source_names(job: Any) -> Iterator[str]:
+    if hasattr(job, "sources"):
+        yield from job.sources()
+    elif hasattr(job, "listing"):
+        for chunk in pa.ipc.open_file(map_file(job.listing)).read_all()["source"].chunks:
+            yield from chunk.to_pylist()
+    else:
+        yield from (result.source for result in job.load(range(len(job))))
+
+
+def _renumbering(own: tuple[str, ...], names: tuple[str, ...]) -> _Integers:
+    """The last entry keeps -1, which stands for no label."""
+    numbers = {name: number for number, name in enumerate(names)}
+    return np.array([*(numbers[name] for name in own), -1])
+
+
+def _renumbered(value: Any, numbers: _Integers) -> Any:
+    if isinstance(value, Iterator):
+        return (numbers[np.asarray(run, np.int64)] for run in value)
+    return numbers[np.asarray(value, np.int64)]

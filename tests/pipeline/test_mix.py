@@ -1,0 +1,102 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+
+from shardline.pipeline import Dataset, Field, Loader, ShardlineError
+from shardline.pipeline.transforms import Resize
+from tests.support import BACKENDS, cli, cli_json, picture, write
+
+
+@pytest.fixture(scope="module")
+def parts(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("mix")
+    big = [{"image": picture(n), "text": f"a{n}", "own": n} for n in range(300)]
+    small = [{"image": picture(n, 16, 30), "text": f"b{n}"} for n in range(20)]
+    return [
+        Dataset(write(folder / "a", big, shard_size="200kB")),
+        Dataset(write(folder / "b", small, format="arrow")),
+    ]
+
+
+def texts(batches):
+    return [text for batch in batches for text in batch["text"]]
+
+
+def share_of_b(data):
+    return np.mean([text[0] == "b" for text in texts(Loader(data, 32))])
+
+
+def test_a_mix_is_its_parts_end_to_end(parts):
+    mix = Dataset.mix([parts[0].take([7, 2]), parts[1]], [1, 1])
+    assert texts(Loader(mix, 5, shuffle=False)) == ["a7", "a2", *(f"b{n}" for n in range(20))]
+    assert np.array_equal(mix[-1]["image"], picture(19, 16, 30))
+    assert list(mix.fields) == ["image", "text"]
+    assert share_of_b(mix) == 0.5
+
+
+def test_weights_hold_through_views_and_further_mixes(parts):
+    mix = Dataset.mix(parts, [3, 1])
+    assert share_of_b(mix) == 0.25
+    assert share_of_b(mix.where("length(text) <= 3").holdout(0.2)[0]) == pytest.approx(
+        0.25, abs=0.02
+    )
+    assert share_of_b(Dataset.mix([mix, parts[1]], [1, 1])) == pytest.approx(0.625, abs=0.01)
+    assert sorted(texts(Loader(Dataset.mix(parts), 32))) == sorted(mix.column("text").to_pylist())
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_mix_resumes_exactly_but_not_with_other_weights(parts, backend):
+    options = {"transforms": [Resize("image", (8, 8))], "backend": backend}
+    loader = Loader(Dataset.mix(parts, [1, 1]), 32, **options)
+    next(iter(loader))
+    state, expected = json.loads(json.dumps(loader.state_dict())), [*loader, *loader]
+    resumed = Loader(Dataset.mix(parts, [2, 2]), 16, rank=1, world_size=2, **options)
+    resumed.load_state_dict(state)
+    for found, whole in zip([*resumed, *resumed], expected, strict=True):
+        assert torch.equal(found["image"], whole["image"][1::2])
+    with pytest.raises(ShardlineError, match="weights"):
+        Loader(Dataset.mix(parts, [1, 2]), 32).load_state_dict(state)
+
+
+def test_windows_of_a_mix(tmp_path):
+    sets = [
+        Dataset(write(tmp_path / str(n), [{"x": np.full(steps, n)}]))
+        for n, steps in enumerate([90, 10])
+    ]
+    (batch,) = Loader(Dataset.mix(sets, [1, 1]).windows(2), 50)
+    assert batch["x"].sum() == 50
+
+
+def test_what_cannot_be_mixed_is_refused(parts, tmp_path):
+    encoded = Dataset(
+        write(tmp_path / "d", [{"image": picture(0)}], {"image": Field("image", encoding="png")})
+    )
+    with pytest.raises(ShardlineError, match="cannot be mixed: the field 'image'"):
+        Dataset.mix([parts[0], encoded])
+    for weights in ([1], [1, 0], [1, float("nan")]):
+        with pytest.raises(ShardlineError, match="2 positive weights"):
+            Dataset.mix(parts, weights)
+    with pytest.raises(ShardlineError, match="is left to mix"):
+        Loader(Dataset.mix(parts).where("text < 'b'"), 4)
+
+
+def test_training_on_a_mix(parts, tmp_path):
+    data = [flag for part in parts for flag in ("--data", part._folder)]
+    command = [
+        "train",
+        "ocr",
+        *data,
+        "--run",
+        tmp_path / "run",
+        "--set",
+        "channels=4",
+        "--weight",
+        1,
+    ]
+    cli(*command, status=2)
+    cli(*command, "--weight", 9, "--steps", 2)
+    assert "weights of the mix" in cli(*command, "--weight", 1, "--steps", 3, status=1).output
+    cli(*command, "--weight", 9, "--steps", 3)
+    assert "dataset" in json.dumps(cli_json("runs", "trace", tmp_path / "run", "--step", 3))
