@@ -27,6 +27,7 @@ from .common import (
     where_option,
     workers_option,
 )
+from .tables import print_table
 
 
 @click.command("eval")
@@ -35,6 +36,8 @@ from .common import (
 @click.option("--recipe", "code", metavar="FILE.py:NAME", help="Needed if the recipe is your own.")
 @click.option("--split", help="Use only this split.")
 @where_option
+@click.option("--reference-filter", is_flag=True, help="Score only the labels that CNNCTC would.")
+@click.option("--worst", type=POSITIVE, metavar="N", help="Also list the N worst misread words.")
 @click.option("--batch-size", type=POSITIVE, help="[default: as in training]")
 @backend_option
 @device_option
@@ -46,6 +49,8 @@ def evaluate(
     code: str | None,
     split: str | None,
     where: str | None,
+    reference_filter: bool,
+    worst: int | None,
     batch_size: int | None,
     device: str,
     as_json: bool,
@@ -53,6 +58,7 @@ def evaluate(
 ) -> None:
     """Score MODEL, a run folder or a weights file, on every sample of a dataset."""
     from ..pipeline import Dataset
+    from ..pipeline.format.index import SOURCE
     from ..training import evaluation
     from ..training.building import recipe_loader
     from ..training.data import check_classes
@@ -72,6 +78,8 @@ def evaluate(
     place(network, chosen_device, "float32", recipe.settings.channels_last)
     recipe._check(data)
     check_classes(record.get("classes", {}), data)
+    if reference_filter and not len(data := recipe._as_the_reference_scores(data)):
+        raise ShardlineError(f"No label of {path} passes --reference-filter.")
     batch_size = batch_size or recipe.settings.batch_size
     loader = recipe_loader(
         recipe,
@@ -81,10 +89,17 @@ def evaluate(
         device=chosen_device,
         **loading,
     )
+    with evaluation.evaluating(network):
+        errors = recipe._worst_errors(network, loader, worst) if worst else []
     batches = tqdm(loader, desc="Evaluating", unit=" batches", disable=None, delay=1)
     scores = evaluation.evaluate(recipe, network, batches, Ranks(0, 1, chosen_device), "float32")
     record_evaluation(weights, record.get("step"), data, split, where, scores)
-    print_report(scores, as_json)
+    sources = data.take([error.pop("index") for error in errors]).column(SOURCE) if errors else []
+    errors = [{"source": name.as_py()} | row for name, row in zip(sources, errors, strict=True)]
+    print_report(scores | {"worst": errors} if worst and as_json else scores, as_json)
+    if errors and not as_json:
+        click.echo()
+        print_table(list(errors[0]), [list(error.values()) for error in errors], whole=True)
 
 
 @click.command()

@@ -78,7 +78,8 @@ def build_state(plan: Plan, workers: int, ranks: Ranks) -> tuple[TrainingState, 
             "The optimiser has a parameter that is not the model's, and no checkpoint would hold "
             "it. Make it an attribute of the module that model() gives."
         )
-    scaler = torch.GradScaler(ranks.device.type, enabled=precision == "float16")
+    scale = recipe.settings.loss_scale or 2.0**16
+    scaler = torch.GradScaler(ranks.device.type, scale, enabled=precision == "float16")
     classes = class_names(data.train)
     return TrainingState(
         recipe, model, optimizer, scaler, loader, pretrain_loader, classes

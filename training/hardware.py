@@ -1,6 +1,8 @@
 """Choose the device, precision, memory layout and threads that suit this machine."""
 
+import ctypes
 import os
+import platform
 
 import torch
 from torch import nn
@@ -8,6 +10,8 @@ from torch import nn
 from ..pipeline.devices import resolve_device
 from ..pipeline.errors import ShardlineError
 from ..pipeline.units import usable_cores
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From malloc.h.
 
 
 def choose_device(name: str) -> torch.device:
@@ -44,6 +48,13 @@ def default_threads() -> int:
     return max(
         1, usable_cores() // ranks if ranks > 1 else min(torch.get_num_threads(), usable_cores())
     )
+
+
+def keep_freed_memory() -> None:
+    """Or glibc hands each step's large tensors back, and the next step faults them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        for option in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(option, 1 << 30)
 
 
 def autocast(device: torch.device, precision: str) -> torch.autocast:

@@ -10,7 +10,7 @@ import torch
 
 from ..pipeline.errors import ShardlineError
 from .building import add_advice, build_state
-from .hardware import choose_device
+from .hardware import choose_device, keep_freed_memory
 from .lineage.recording import Recording, describe_failure, describe_origin
 from .lineage.trainer_runs import start_recording
 from .planning import Plan, Request, plan_run
@@ -37,6 +37,8 @@ def launch(
         plan = plan_run(recipe_type, request, earlier, ranks)
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(plan.record["execution"]["threads"])
+        if ranks.device.type == "cpu":
+            keep_freed_memory()
         state, val_loader = build_state(plan, request.workers, ranks)
         if earlier is None and request.init:
             plan.record["init"] |= load_matching(state.model, find_weights(request.init))

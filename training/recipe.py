@@ -1,7 +1,7 @@
 """What the trainer asks of a recipe: settings, model, transforms, loss and metrics, and no loop."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -158,6 +158,16 @@ class Recipe(ABC):
     ) -> Iterator[dict[str, Any]]:
         """A record for each input. One that cannot be read has the keys "input" and "error"."""
         raise ShardlineError(f"{type(self).__name__} has no predictions from files.")
+
+    def _as_the_reference_scores(self, data: Dataset) -> Dataset:
+        """The samples that the original system would score, for `eval --reference-filter`."""
+        raise ShardlineError(f"--reference-filter does not apply to {type(self).__name__}.")
+
+    def _worst_errors(
+        self, model: nn.Module, batches: Iterable[Batch], count: int
+    ) -> list[dict[str, Any]]:
+        """For `eval --worst`: the worst first, each with its "index" in the data."""
+        raise ShardlineError(f"--worst does not apply to {type(self).__name__}.")
 
     def _graph(self, model: nn.Module) -> Graph:
         """What `shardline export` writes."""

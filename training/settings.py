@@ -65,6 +65,7 @@ class Settings:
     warmup_steps: int = setting(100, "Steps over which the rate rises; at most a fifth of all.")
     weight_decay: float = setting(0.05, "AdamW's, on matrices and kernels only.")
     clip_norm: float = setting(5.0, "The largest norm of the gradient; 0 for no limit.")
+    loss_scale: float = setting(0.0, "A fixed factor on the loss in float16; 0 to adapt it.")
     drop_last: bool = setting(False, "Leave out an epoch's last batch if it is not full.")
     weights: str = setting("", "An index column, to draw samples in proportion to.")
     channels_last: bool = setting(True, "Faster for convolutions, but it breaks Tensor.view.")

@@ -107,7 +107,7 @@ class Trainer:
         if not state.scaler.is_enabled() and not math.isfinite(norm):  # A scaler expects overflows.
             self._fail("The gradient is not finite", state.step + 1, batch)
         state.scaler.step(state.optimizer)
-        state.scaler.update()
+        state.scaler.update(float(self._settings.loss_scale) or None)
         state.step += 1
         state.loss_sum += total
         state.loss_count += count

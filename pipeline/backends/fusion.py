@@ -11,7 +11,7 @@ from ..errors import ShardlineError
 from ..format.fields import Field
 from ..kernels import Integers
 from ..store import Lease
-from ..transforms import ColorJitter, CostVolume, Fit, MirrorSwap, Normalize, Rescale
+from ..transforms import ColorJitter, CostVolume, Fit, MirrorSwap, Normalize, RandomAffine, Rescale
 from ..transforms.base import StockTransform
 from ..transforms.geometric import Geometric
 from ..transforms.stages import Stage
@@ -114,7 +114,9 @@ def _check_order(transforms: Sequence[Transform]) -> None:
     """Normalize moves the channels to the front, where a crop would take them for rows."""
     normalized: set[str] = set()
     for transform in transforms:
-        if isinstance(transform, Geometric | ColorJitter | Normalize | CostVolume | MirrorSwap):
+        if isinstance(
+            transform, Geometric | ColorJitter | RandomAffine | Normalize | CostVolume | MirrorSwap
+        ):
             if normalized.intersection(transform._names):
                 raise ShardlineError(
                     f"{transform} takes H×W×C images, so it cannot follow Normalize."

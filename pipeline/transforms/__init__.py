@@ -4,6 +4,7 @@ from .color_jitter import ColorJitter
 from .cost_volume import CostVolume
 from .crops import CenterCrop, Flip, Pad, RandomCrop
 from .normalize import Normalize
+from .random_affine import RandomAffine
 from .resizes import Fit, RandomResizedCrop, Resize
 from .stereo import MirrorSwap, StereoCrop
 from .values import OneHot, Rescale
@@ -18,6 +19,7 @@ __all__ = [
     "Normalize",
     "OneHot",
     "Pad",
+    "RandomAffine",
     "RandomCrop",
     "RandomResizedCrop",
     "Rescale",
