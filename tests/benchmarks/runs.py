@@ -1,6 +1,7 @@
 """Time `runs list`, `runs importance` and the web page on many runs, and the commands' start."""
 
 import json
+import os
 import resource
 import shutil
 import statistics
@@ -29,7 +30,8 @@ def write_runs(folder, counts):
     transforms = [RandomCrop("image", 8, padding=1), Normalize("image", 127.5, 127.5)]
     loader = Loader(Dataset(folder / "data"), 1, transforms=transforms, backend="native")
     with Run(folder / "first", loader=loader) as run:
-        run.log(1, loss=1.0)
+        for step, _ in enumerate(loader, 1):
+            run.log(step, loss=1.0)
     record = json.loads((folder / "first" / "run.json").read_text())
     random = np.random.default_rng(0)
     for count in counts:
@@ -107,14 +109,17 @@ def main():
     with TemporaryDirectory() as name:
         folder = Path(name)
         write_runs(folder, COUNTS)
+        os.sync()  # Or the disk would still be writing during the first timings.
         time_command("--help", ["--help"], 7)
         time_command("info", ["info", folder / "data"], 7)
         for count in COUNTS:
-            root, repeats = folder / str(count), 3 if count == COUNTS[0] else 1
-            time_command(f"runs list, {count:,} runs", ["runs", "list", root], repeats)
-            time_command("  with --json", ["runs", "list", root, "--json"], repeats)
+            root = folder / str(count)
+            time_command(f"runs list, {count:,} runs", ["runs", "list", root], 3)
+            time_command("  with --json", ["runs", "list", root, "--json"], 3)
             arguments = ["runs", "importance", root, "--target", "Accuracy"]
-            ranking = time_command(f"runs importance, {count:,} runs", arguments, repeats)
+            ranking = time_command(
+                f"runs importance, {count:,} runs", arguments, 3 if count == COUNTS[0] else 1
+            )
             print(" ", ranking.splitlines()[-1])
             if all(map(find_spec, ["flask", "playwright"])) and shutil.which("chromium"):
                 time_page(root, count)

@@ -167,6 +167,13 @@ def test_a_share_of_large_data_is_read_and_that_is_said(kinds, monkeypatch, kind
     assert "share_read" not in facts(kinds / kind, "--exact")[name]
 
 
+def test_histograms_of_timestamps_and_of_fractions(tmp_path):
+    found = facts(write(tmp_path / "d", [{"time": -(2**62) + n, "x": n / 7} for n in range(48)]))
+    for name in ("time", "x"):
+        assert found[name]["range"]["histogram"]["shares"] == [2 / 48] * 24
+    assert found["time"]["range"]["max"] == -(2**62) + 47
+
+
 def test_duplicates(tmp_path):
     rows = [
         (0, "a", "train"),

@@ -146,15 +146,9 @@ def _tiles(data: Dataset, batches: Iterable[Batch]) -> list[Tile]:
     return tiles
 
 
-def _has_rows(values: object, count: int) -> bool:
-    shape = (
-        values.shape
-        if torch.is_tensor(values)
-        else [len(values)]
-        if isinstance(values, list)
-        else []
-    )
-    return list(shape[:1]) == [count]
+def _has_rows(values: Any, count: int) -> bool:
+    is_batched = isinstance(values, list) or (torch.is_tensor(values) and values.ndim > 0)
+    return is_batched and len(values) == count
 
 
 def _plain(value: Any) -> Any:

@@ -31,6 +31,7 @@ class Moments:
     def finite(self) -> int:
         return int(np.sum(self._counts))
 
+    @np.errstate(over="ignore", invalid="ignore")
     def add(self, rows: NDArray[Any]) -> None:
         counts, means, squares = np.zeros((3, rows.shape[1]))
         for number, column in enumerate(rows.T):
@@ -68,12 +69,16 @@ class Moments:
             self._kept, self._stride = [joined[::thinning]], self._stride * thinning
 
 
-def _histogram(values: NDArray[Any], low: float, high: float) -> dict[str, list[float]]:
+def _histogram(values: NDArray[Any], low: Any, high: Any) -> dict[str, list[float]]:
+    """Counted from `low`, since floats cannot tell neighbouring timestamps or ids apart."""
     if values.dtype.kind in "iu":  # Whole bins, or some would hold one number more than others.
-        width = -(-(high - low + 1) // _BINS)
-        edges = low - 0.5 + width * np.arange(-(-(high - low + 1) // width) + 1, dtype=float)
+        width = (high - low) // _BINS + 1
+        bins = (values.astype(np.uint64) - np.uint64(low % 2**64)) // np.uint64(width)
+        count, first = (high - low) // width + 1, low + (width - 1) / 2
     else:
-        edges = np.linspace(low, high, _BINS + 1 if low < high else 2)
-    counts = np.histogram(values.astype(np.float64), edges)[0]
-    centres = edges[:-1] / 2 + edges[1:] / 2
-    return {"centres": centres.tolist(), "shares": (counts / len(values)).tolist()}
+        width = high / _BINS - low / _BINS
+        bins = (values.astype(np.float64) / _BINS - low / _BINS) / (width or 1) * _BINS
+        count, first = _BINS if width else 1, low + width / 2
+    counts = np.bincount(bins.astype(np.int64).clip(0, count - 1), minlength=count)
+    centres = [first + width * number for number in range(count)]
+    return {"centres": centres, "shares": (counts / len(values)).tolist()}

@@ -94,7 +94,7 @@ class _Lettering:
         self._opened: dict[tuple[Path | None, int], ImageFont.FreeTypeFont] = {}
         if not set(text) <= _BUILT_IN:
             with suppress(ShardlineError):  # The system has no fonts.
-                self._fonts = load_fonts([SYSTEM], frozenset(text))
+                self._fonts = load_fonts([SYSTEM], _BUILT_IN | set(text))
             self._fonts.sort(key=lambda font: ("sans" not in font.name.lower(), len(font.name)))
 
     def paragraph(

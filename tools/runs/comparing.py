@@ -1,6 +1,7 @@
 """`shardline runs list`, `diff` and `importance`."""
 
 import json
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -90,7 +91,10 @@ def list_runs(
     if as_json:
         picked = ({name: row.get(name) for name in columns} for row in rows) if wanted else rows
         # A run to a line, since indenting is many times slower.
-        click.echo("[\n" + ",\n".join(map(json.dumps, picked)) + "\n]")
+        click.echo("[", nl=False)
+        sys.stdout.writelines(f"{',' * (i > 0)}\n{json.dumps(x)}" for i, x in enumerate(picked))
+        sys.stdout.flush()
+        click.echo("\n]")
     elif as_csv:
         click.echo(to_csv(columns, rows).encode(), nl=False)
     else:

@@ -54,11 +54,12 @@ def find_columns(patterns: Iterable[str], columns: Sequence[str]) -> list[str]:
 
 def varying_columns(rows: Sequence[Row]) -> list[str]:
     """Having a value and lacking one differ too."""
-    return [
-        name
-        for name in all_columns(rows)
-        if any(row.get(name) != rows[0].get(name) for row in rows)
-    ]
+    same = list(rows[0].items()) if rows else []
+    for row in rows:
+        if not all(map(row.items().__contains__, same)):
+            same = [item for item in same if item in row.items()]
+    varying = set[str]().union(*rows) - dict(same).keys()
+    return [name for name in all_columns(rows) if name in varying]
 
 
 def default_columns(rows: Sequence[Row]) -> list[str]:
