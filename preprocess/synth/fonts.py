@@ -3,20 +3,21 @@
 import io
 import logging
 import os
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
 import xxhash
-from fontTools import agl
 from fontTools.ttLib import TTFont
 from PIL import ImageFont
 
 from ...pipeline.errors import ShardlineError
 from ...pipeline.folders import walk_files
+from .font_checks import drawable
 
-FONT_SIZE = 32
+FONT_SIZE = 40
 SYSTEM = "system"
 
 _SUFFIXES = (".ttf", ".otf", ".ttc")
@@ -36,15 +37,16 @@ class Font:
     name: str
     hash: str
     characters: frozenset[str]
+    family: str
+    is_italic: bool
 
 
 def load_fonts(places: Sequence[str], characters: frozenset[str]) -> list[Font]:
     """The fonts in files, folders or "system", each with the `characters` that it can draw."""
-    if not places:
-        _log.info("Using the built-in font. For real photographs, pass --fonts system.")
     paths: Sequence[Path | None] = [p for place in places for p in _font_files(place)] or [None]
     logging.getLogger("fontTools").setLevel(logging.ERROR)
     fonts = {}
+    coverages: dict[frozenset[str], frozenset[str]] = {}  # Most fonts cover the same characters.
     for path in paths:
         try:
             font = _inspect(path, characters)
@@ -52,15 +54,22 @@ def load_fonts(places: Sequence[str], characters: frozenset[str]) -> list[Font]:
             _log.warning("Leaving out the font %s: %s", path, error)
             continue
         if font.characters - {" "}:
-            fonts[font.hash] = font
+            shared = coverages.setdefault(font.characters, font.characters)
+            fonts[font.hash] = replace(font, characters=shared)
     return sorted(fonts.values(), key=lambda font: (font.name, font.hash))
 
 
-@lru_cache(maxsize=256)
-def open_font(path: Path | None, shaped: bool = False) -> ImageFont.FreeTypeFont:
+def font_weights(fonts: Sequence[Font]) -> list[float]:
+    """A family of twenty styles must not crowd out those of one, and few signs are in italics."""
+    styles = Counter(font.family for font in fonts)
+    return [styles[font.family] ** -0.5 * (0.35 if font.is_italic else 1) for font in fonts]
+
+
+@lru_cache(maxsize=4096)
+def open_font(path: Path | None, size: int, shaped: bool = False) -> ImageFont.FreeTypeFont:
     engine = ImageFont.Layout.RAQM if shaped else ImageFont.Layout.BASIC
     file = path or io.BytesIO(_built_in_font())
-    return ImageFont.FreeTypeFont(file, FONT_SIZE, layout_engine=engine)
+    return ImageFont.FreeTypeFont(file, size, layout_engine=engine)
 
 
 def _built_in_font() -> bytes:
@@ -82,26 +91,12 @@ def _font_files(place: str) -> list[Path]:
     raise ShardlineError(f"--fonts {place}: found no {', '.join(_SUFFIXES)} files there.")
 
 
-def _inspect(path: Path | None, characters: Iterable[str]) -> Font:
+def _inspect(path: Path | None, characters: frozenset[str]) -> Font:
     content = path.read_bytes() if path else _built_in_font()
     glyph_names = TTFont(io.BytesIO(content), fontNumber=0, lazy=True).getBestCmap() or {}
-    drawn = open_font(path)
-
-    def can_draw(character: str) -> bool:
-        if glyph_names.get(ord(character), ".notdef") == ".notdef":
-            return False
-        return not character.isalnum() or drawn.getmask(character).getbbox() is not None
-
-    usable = frozenset(() if _draws_symbols(glyph_names) else filter(can_draw, characters))
+    face = open_font(path, FONT_SIZE)
+    usable = drawable(characters, face, glyph_names, open_font(None, FONT_SIZE))
     name = path.name if path else "built-in"
-    return Font(path, name, xxhash.xxh3_128_hexdigest(content), usable)
-
-
-def _draws_symbols(glyph_names: dict[int, str]) -> bool:
-    """Symbol and dingbat fonts put glyphs named "alpha" or "a60" where the letter a belongs."""
-    meanings = {
-        letter: agl.toUnicode(name) or agl.toUnicode(name, isZapfDingbats=True)
-        for letter in "abdeg"
-        if (name := glyph_names.get(ord(letter)))
-    }
-    return any(meaning.lower() not in ("", letter) for letter, meaning in meanings.items())
+    family, style = face.getname()
+    is_italic = any(word in (style or "").lower() for word in ("italic", "oblique"))
+    return Font(path, name, xxhash.xxh3_128_hexdigest(content), usable, family or name, is_italic)

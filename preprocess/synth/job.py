@@ -1,39 +1,57 @@
 """The packing job for generated word crops."""
 
 import logging
-import random
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from itertools import accumulate
 from pathlib import Path
+from random import Random
 from typing import Any, Self
 
-import numpy as np
 from PIL import features
 
 from ...pipeline.errors import ShardlineError
 from ...pipeline.files import hash_json
 from ...pipeline.format.fields import Field
-from ...pipeline.images import encode_png, fit_image
+from ...pipeline.images import encode_png
 from ..crops import CropFormat
 from ..job import Sample
-from .fonts import Font, load_fonts
-from .lettering import draw_styled_word, draw_word, needs_shaping
-from .scene import on_paper, photographed
-from .texts import characters_of, choose_text, load_words
+from .backgrounds import Photograph, load_photographs
+from .camera import photograph
+from .fonts import Font, font_weights, load_fonts
+from .kernels import fit
+from .lettering import Line, set_line
+from .scripts import needs_shaping
+from .settings import CLEAN, VERSION, SynthSettings, Text
+from .sign import Sign
+from .style import STYLE_COLUMNS, choose_style
+from .texts import Texts, casings, characters_of
+from .word_lists import load_words
+
+_ATTEMPTS = 2000
+_FEW_FAMILIES = 20
+_MORE_FONTS = (
+    "Reading photographs takes many more. On Debian or Ubuntu, run this and pass --fonts system:\n"
+    "  sudo apt-get install fonts-{urw-base35,open-sans,roboto-unhinted,roboto-slab,lato,cabin,"
+    "paratype,bebas-neue,league-spartan,lobster,quicksand,vollkorn,linuxlibertine,comic-neue}\n"
+    "Elsewhere, pass --fonts a copy of https://github.com/google/fonts."
+)
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class SynthWordsJob:
-    """Sample i depends only on the seed, i, the settings, the words and the fonts."""
+    """Sample i depends only on the seed, i, the settings, the words, fonts and backgrounds."""
 
     count: int
     seed: int
-    words: list[str]
+    settings: SynthSettings
+    words: dict[str, float]
+    texts: Texts
     fonts: list[Font]
-    max_length: int
-    clean: bool
+    font_weights: list[float]  # Cumulative.
+    photographs: list[Photograph]
     crop_format: CropFormat
 
     kind = "words"
@@ -45,21 +63,22 @@ class SynthWordsJob:
 
     @property
     def columns(self) -> dict[str, Field]:
-        return {"font": Field("text")}
+        return {"font": Field("text"), "kind": Field("text"), **STYLE_COLUMNS}
 
     def __len__(self) -> int:
         return self.count
 
     def describe(self) -> dict[str, Any]:
+        backgrounds = [each.hash for each in self.photographs]
         return {
             "by": "pack-shards synth-words",
             "layout": "generated",
             "count": self.count,
             "seed": self.seed,
-            "max_length": self.max_length,
-            "clean": self.clean,
-            "words": {"count": len(self.words), "hash": hash_json(self.words)},
+            "settings": {"version": VERSION} | asdict(self.settings),
+            "words": {"count": len(self.words), "hash": hash_json(list(self.words.items()))},
             "fonts": [{"name": font.name, "hash": font.hash} for font in self.fonts],
+            "backgrounds": {"count": len(backgrounds), "hash": hash_json(backgrounds)},
         } | self.crop_format.describe()
 
     def with_encoding(self, encoding: str) -> Self:
@@ -70,58 +89,88 @@ class SynthWordsJob:
 
     def _sample(self, position: int) -> Sample:
         source = f"seed-{self.seed}/{position}"
-        rng = random.Random(source)
-        text, font = self._text_and_font(rng)
-        if self.clean:
-            image = on_paper(draw_word(text, font), rng)
-        else:
-            neighbour = draw_word(*self._text_and_font(rng, font))
-            image = photographed(draw_styled_word(text, font, rng), neighbour, rng)
-        is_fitted = self.crop_format.is_fitted
-        stored = (
-            fit_image(image, self.crop_format.size) if is_fitted else encode_png(np.asarray(image))
-        )
-        return Sample(source, {"image": stored, "text": text}, {"font": font.name})
+        rng, look = Random(source), self.settings.look
+        text, kind, font = self._label(rng)
+        style = choose_style(text, look, bool(self.photographs), rng)
 
-    def _text_and_font(
-        self, rng: random.Random, first_choice: Font | None = None
-    ) -> tuple[str, Font]:
-        while True:  # Ends, because some font can draw each word as it is listed.
-            text = choose_text(self.words, self.max_length, rng)
-            font = first_choice or rng.choice(self.fonts)
-            if text and font.characters.issuperset(text):
-                return text, font
-            if text and (able := [f for f in self.fonts if f.characters.issuperset(text)]):
-                return text, rng.choice(able)
+        def neighbour() -> Line:
+            other, _ = self.texts.choose(rng)
+            return set_line(other if other and font.characters >= set(other) else text, font, style)
+
+        sign = Sign(set_line(text, font, style), style, look.margin, rng)
+        pixels = photograph(sign.paint(neighbour, self.photographs), sign.view.width, style, rng)
+        stored = self.crop_format
+        image = fit(pixels, *stored.size) if stored.is_fitted else encode_png(pixels)
+        columns = {"font": font.name, "kind": kind, **style._asdict()}
+        return Sample(source, {"image": image, "text": text}, columns)
+
+    def _label(self, rng: Random) -> tuple[str, str, Font]:
+        """A text, its kind, and a font that can draw it."""
+        for _ in range(_ATTEMPTS):
+            text, kind = self.texts.choose(rng)
+            if not text:
+                continue
+            for _ in range(3):  # Nearly always enough, and much faster than asking every font.
+                (font,) = rng.choices(self.fonts, cum_weights=self.font_weights)
+                if font.characters.issuperset(text):
+                    return text, kind, font
+            if able := [font for font in self.fonts if font.characters.issuperset(text)]:
+                return text, kind, rng.choice(able)
+        raise ShardlineError(
+            "The fonts can draw next to none of the labels that the settings ask for. "
+            "Name others with --fonts, or change the kinds, cases or lengths under [text]."
+        )
 
 
 def synth_words_job(
     count: int,
     crop_format: CropFormat,
+    settings: SynthSettings = SynthSettings(),  # noqa: B008
     *,
     seed: int = 0,
     fonts: Sequence[str] = (),
-    word_list: Path | None = None,
+    word_lists: Sequence[Path] = (),
+    corpora: Sequence[Path] = (),
+    backgrounds: Sequence[Path] = (),
     text_encoding: str | None = None,
-    max_length: int = 14,
-    clean: bool = False,
 ) -> SynthWordsJob:
-    words = load_words(word_list, text_encoding, max_length)
-    if not features.check("raqm") and (joined := next(filter(needs_shaping, words), None)):
+    text = settings.text
+    if text.min_length > text.max_length:
         raise ShardlineError(
-            f"{word_list} has words that need shaping, such as {joined!r}, and Pillow cannot shape "
-            "text here. Install FriBiDi (on Debian, the package libfribidi0)."
+            f"min_length is {text.min_length}, above max_length {text.max_length}."
         )
-    loaded = load_fonts(fonts, characters_of(words))
-    coverages = sorted({font.characters for font in loaded}, key=len, reverse=True)
-    drawable = [word for word in words if any(known.issuperset(word) for known in coverages)]
-    if not drawable:
+    words = load_words(word_lists, corpora, text_encoding, text)
+    joined = next(filter(needs_shaping, [*words, text.characters]), None)
+    if joined and not features.check("raqm"):
         raise ShardlineError(
-            f"No font can draw any of the words, such as {words[0]!r}. Name others with --fonts."
+            f"Some words need shaping, such as {joined!r}, and Pillow cannot shape text here. "
+            "Install FriBiDi (on Debian, the package libfribidi0)."
         )
-    if len(drawable) < len(words):
-        example = min(set(words) - set(drawable))
-        left_out = len(words) - len(drawable)
+    photographs = load_photographs(backgrounds)
+    loaded = load_fonts(fonts, characters_of(words, text))
+    words = _drawable(words, loaded, text)
+    _log.info("Drawing %s words in %s fonts.", f"{len(words):,}", f"{len(loaded):,}")
+    if len({font.family for font in loaded}) < _FEW_FAMILIES and settings.look != CLEAN.look:
+        _log.info("%s", _MORE_FONTS)
+    weights = list(accumulate(font_weights(loaded)))
+    return SynthWordsJob(
+        count, seed, settings, words, Texts(words, text), loaded, weights, photographs, crop_format
+    )
+
+
+def _drawable(words: Mapping[str, float], fonts: Sequence[Font], text: Text) -> dict[str, float]:
+    coverages = sorted({font.characters for font in fonts}, key=len, reverse=True)
+    kept = {
+        word: count
+        for word, count in words.items()
+        if any(known.issuperset(cased) for known in coverages for cased in casings(word, text))
+    }
+    example = next((word for word in words if word not in kept), "0")
+    if not fonts or (not kept and text.word):
+        raise ShardlineError(
+            f"No font can draw any of the words, such as {example!r}. Name others with --fonts."
+        )
+    if len(kept) < len(words):
+        left_out = len(words) - len(kept)
         _log.warning("Leaving out %d words that no font can draw, such as %r.", left_out, example)
-    _log.info("Drawing %s words in %s fonts.", f"{len(drawable):,}", f"{len(loaded):,}")
-    return SynthWordsJob(count, seed, drawable, loaded, max_length, clean, crop_format)
+    return kept

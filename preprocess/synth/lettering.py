@@ -1,84 +1,90 @@
-"""Draw a word as a mask of ink."""
+"""Set a text as a line of glyphs, each a distance field."""
 
-import random
-import unicodedata
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageChops, ImageDraw
+from PIL import Image, ImageDraw
 
+from ...pipeline.kernels import Bytes
 from .fonts import FONT_SIZE, Font, open_font
+from .kernels import LEVELS, REACH, distance_field, stamp
+from .scripts import needs_shaping
+from .style import Style
 
-# Hangul jamo, and the scripts of South and South-East Asia, whose letters join or move.
-_JOINING_BLOCKS = [(0x0900, 0x109F), (0x1100, 0x11FF), (0x1700, 0x1CFF), (0xA800, 0xABFF)]
-
-
-def needs_shaping(text: str) -> bool:
-    return not text.isascii() and any(
-        unicodedata.category(character) in ("Mn", "Mc", "Me", "Cf")
-        or unicodedata.bidirectional(character) in ("R", "AL")
-        or any(first <= ord(character) <= last for first, last in _JOINING_BLOCKS)
-        for character in text
-    )
+_INITIAL_SIZE = FONT_SIZE * 13 // 10
+_LEAST_HEIGHT = 0.45 * FONT_SIZE  # A dash alone is not to be enlarged into a bar.
 
 
-def draw_word(text: str, font: Font, spacing: float = 0, arch: float = 0) -> Image.Image:
-    """A mask cropped to its ink. `spacing` and `arch` are in font sizes."""
+class Glyph(NamedTuple):
+    field: Bytes
+    left: int  # Of the ink, from the start of the baseline, as are the next three.
+    top: int
+    right: int
+    bottom: int
+    advance: float
+    stroke: float  # Its greatest width. 0 for a space.
+
+
+class Line(NamedTuple):
+    placed: list[tuple[Glyph, int]]  # From left to right, with where each starts.
+    left: float  # Of the ink, with its growth and outline, as are the next three.
+    top: float
+    right: float
+    bottom: float
+    unit: float  # The text height.
+    grow: float  # How far the strokes extend beyond the font's.
+
+    def draw(self, sign: Bytes, x: float, y: float) -> None:
+        """With the start of the baseline at (x, y)."""
+        across, down = round(x) - REACH, round(y) - REACH
+        for glyph, start in self.placed:
+            stamp(sign, glyph.field, across + start + glyph.left, down + glyph.top)
+
+
+def set_line(text: str, font: Font, style: Style) -> Line:
     if needs_shaping(text):
-        mask, _, _ = _render(font.path, text, shaped=True)
-        return mask.crop(mask.getbbox())
-    # Cached glyphs are several times faster than FreeType, and can be spaced and bent.
+        glyphs = [_render(font.path, text, FONT_SIZE, shaped=True)]
+    else:
+        glyphs = [_glyph(font.path, character, FONT_SIZE) for character in text]
+        if style.small_caps:
+            glyphs[0] = _glyph(font.path, text[0], _INITIAL_SIZE)
+    inked = [glyph for glyph in glyphs if glyph.stroke] or glyphs
+    top, bottom = min([g.top for g in inked]), max([g.bottom for g in inked])
+    unit = max(bottom - top, _LEAST_HEIGHT)
+    grow = _growth(sum([g.stroke for g in inked]) / len(inked), unit, style)
     placed, pen = [], 0.0
-    for i, character in enumerate(text):
-        glyph, left, top, advance = _glyph(font.path, character)
-        from_middle = (2 * i + 1) / len(text) - 1
-        placed.append((glyph, round(pen) + left, top + round(arch * FONT_SIZE * from_middle**2)))
-        pen += advance + spacing * FONT_SIZE
-    left, top = min(x for _, x, _ in placed), min(y for _, _, y in placed)
-    right = max(x + glyph.width for glyph, x, _ in placed)
-    bottom = max(y + glyph.height for glyph, _, y in placed)
-    mask = Image.new("L", (right - left, bottom - top))
-    for glyph, x, y in placed:
-        mask.paste(255, (x - left, y - top), glyph)
-    return mask.crop(mask.getbbox())
+    for glyph in glyphs:
+        if glyph.stroke:
+            placed.append((glyph, round(pen)))
+        pen += max(glyph.advance + 1.5 * grow + style.spacing * unit, 0.8 * glyph.advance)
+    left = min([start + g.left for g, start in placed], default=0)
+    right = max([start + g.right for g, start in placed], default=1)
+    edge = grow + style.outline * unit
+    slack = edge + (unit - (bottom - top)) / 2
+    return Line(placed, left - edge, top - slack, right + edge, bottom + slack, unit, grow)
 
 
-def draw_styled_word(text: str, font: Font, rng: random.Random) -> Image.Image:
-    spacing = rng.uniform(0.05, 0.4) if rng.random() < 0.2 else rng.uniform(-0.04, 0.06)
-    arch = rng.uniform(-0.3, 0.4) if len(text) > 3 and rng.random() < 0.08 else 0
-    mask = draw_word(text, font, spacing, arch)
-    # Hairlines would not survive blur and low resolution.
-    for _ in range(max(0, round(rng.uniform(2, 3.5) - stroke_width(mask)))):
-        mask = thicken(mask)
-    return mask
+def _growth(stroke: float, unit: float, style: Style) -> float:
+    """Hairlines would not survive blur and low resolution, and too much ink closes the letters."""
+    least = unit * max(1.1 / style.text_height, 1.2 * style.blur)
+    heavier = min(stroke * (1 + style.weight), 0.26 * unit)
+    return min(max(stroke, heavier, least) - stroke, REACH / 2 + 1) / 2
 
 
-def stroke_width(mask: Image.Image) -> float:
-    """The mean width of strokes in pixels: twice the ink's area over its perimeter."""
-    ink = np.asarray(mask, np.int16)
-    perimeter = np.abs(np.diff(ink, axis=0)).sum() + np.abs(np.diff(ink, axis=1)).sum()
-    return min(float(2 * ink.sum() / max(1, perimeter)), mask.height)
+@lru_cache(maxsize=100_000)
+def _glyph(path: Path | None, character: str, size: int) -> Glyph:
+    return _render(path, character, size, shaped=False)
 
 
-def thicken(mask: Image.Image) -> Image.Image:
-    """Grow strokes by a pixel to the right and downwards."""
-    width, height = mask.width + 1, mask.height + 1
-    wide = ImageChops.lighter(
-        mask.crop((0, 0, width, height)), mask.crop((-1, 0, width - 1, height))
-    )
-    return ImageChops.lighter(wide, wide.crop((0, -1, width, height - 1)))
-
-
-@lru_cache(maxsize=50_000)
-def _glyph(path: Path | None, character: str) -> tuple[Image.Image, int, int, float]:
-    return *_render(path, character, shaped=False), open_font(path).getlength(character)
-
-
-def _render(path: Path | None, text: str, shaped: bool) -> tuple[Image.Image, int, int]:
-    """The mask, and where its corner is from the start of the baseline."""
-    font = open_font(path, shaped)
-    left, top, right, bottom = map(int, font.getbbox(text, anchor="ls"))
-    mask = Image.new("L", (max(1, right - left), max(1, bottom - top)))
-    ImageDraw.Draw(mask).text((-left, -top), text, 255, font, anchor="ls")
-    return mask, left, top
+def _render(path: Path | None, text: str, size: int, shaped: bool) -> Glyph:
+    face = open_font(path, size, shaped)
+    left, top, right, bottom = map(int, face.getbbox(text, anchor="ls"))
+    mask = Image.new("L", (right - left + 1, bottom - top + 1))
+    ImageDraw.Draw(mask).text((-left, -top), text, 255, face, anchor="ls")
+    ink = mask.getbbox()
+    x0, y0, x1, y1 = ink or (0, 0, 1, 1)
+    field = distance_field(np.array(mask.crop((x0 - REACH, y0 - REACH, x1 + REACH, y1 + REACH))))
+    stroke = max(0.5, 2 * (int(field.max()) - 128) / LEVELS) if ink else 0.0
+    return Glyph(field, left + x0, top + y0, left + x1, top + y1, face.getlength(text), stroke)

@@ -1,43 +1,109 @@
 """Choose what a crop says."""
 
-import random
 import string
-from collections.abc import Sequence
-from importlib.resources import as_file, files
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from itertools import accumulate
+from random import Random
 
-from ...pipeline.errors import ShardlineError
-from ..text_files import read_lines
-from .lettering import needs_shaping
+from .scripts import needs_shaping
+from .settings import CASES, KINDS, Text
+
+_CASINGS: tuple[Callable[[str], str], ...] = (str.upper, str.capitalize, str.lower, str)
+_WORD_MARKS = ("{}.", "{}.", "{},", "{}!", "{}:", "{}?", "{}-", "({})", '"{}"', "#{}", "{}&")
+_NUMBER_MARKS = ("${}.##", "{}.##", "{}%", "{},###", "#:##", "##/##", "##/##/##", "{}-####")
+_MARKS = "".join(_WORD_MARKS + _NUMBER_MARKS).replace("{}", "") + "'"
 
 
-def load_words(path: Path | None, encoding: str | None, max_length: int) -> list[str]:
-    """A word or phrase per line, from `path` or the built-in list."""
-    with as_file(files(__package__) / "words.txt") as built_in:
-        lines = read_lines(path or built_in, encoding if path else None)
-        words = [word for line in lines if 0 < len(word := line.strip()) <= max_length]
+def casings(word: str, settings: Text) -> set[str]:
+    return {
+        casing(word)
+        for case, casing in zip(CASES, _CASINGS, strict=True)
+        if getattr(settings, case)
+    }
+
+
+def characters_of(words: Iterable[str], settings: Text) -> frozenset[str]:
+    """Every character that `Texts` can make from `words`."""
+    plain = "".join(set("".join(words))) + settings.characters + string.digits
     if not words:
-        raise ShardlineError(f"{path or built_in} has no line of at most {max_length} characters.")
-    return words
+        plain += string.ascii_lowercase
+    return frozenset(plain + plain.upper() + plain.lower() + _MARKS * bool(settings.punctuation))
 
 
-def characters_of(words: Sequence[str]) -> frozenset[str]:
-    """Every character that `choose_text` can make from `words`."""
-    plain = "".join(set("".join(words)))
-    return frozenset(plain + plain.upper() + plain.lower() + string.digits)
+class Texts:
+    """Mostly words. The other kinds keep a model from learning the list by heart."""
+
+    def __init__(self, counts: Mapping[str, float], settings: Text) -> None:
+        self._settings = settings
+        self._words = list(counts)
+        self._word_weights = list(accumulate(n**settings.frequency for n in counts.values()))
+        self._kind_weights = list(accumulate(getattr(settings, kind) for kind in KINDS))
+        self._case_weights = list(accumulate(getattr(settings, case) for case in CASES))
+        # Loose letters of a joined script are not valid writing.
+        seen = sorted(set("".join(counts).lower() if counts else string.ascii_lowercase))
+        letters = [c for c in seen if c.isalpha() and not needs_shaping(c)]
+        self._letters = letters or list(string.digits)
+        self._characters = list(settings.characters) or [*letters, *string.digits]
+        holders = defaultdict(list)
+        for word in self._words if settings.rare_characters else ():
+            for character in dict.fromkeys(word.lower()):
+                holders[character].append(word)
+        self._words_by_character = list(holders.values())
+
+    def choose(self, rng: Random) -> tuple[str, str]:
+        """A text and its kind. The text is empty if its length came out wrong."""
+        settings = self._settings
+        (kind,) = rng.choices(KINDS, cum_weights=self._kind_weights)
+        (casing,) = rng.choices(_CASINGS, cum_weights=self._case_weights)
+        has_marks = rng.random() < settings.punctuation
+        if kind == "number":
+            text = self._number(has_marks, rng)
+        elif kind == "code":
+            letters = "".join(rng.choices(self._letters, k=rng.randint(1, 3))) + "-" * has_marks
+            text = casing(letters + _digits(self._length(4, rng, used=len(letters)), rng))
+        elif kind == "random":
+            text = casing("".join(rng.choices(self._characters, k=self._length(8, rng))))
+        else:
+            text = self._word(rng)
+            if kind == "blend" and not needs_shaping(text + (other := self._word(rng))):
+                text = text[: rng.randint(1, 5)] + other[-rng.randint(1, 5) :]
+            else:
+                kind = "word"
+            text = casing(_marked(text, rng) if has_marks and text else text)
+        text = text.strip()
+        return text if settings.min_length <= len(text) <= settings.max_length else "", kind
+
+    def _word(self, rng: Random) -> str:
+        if not self._words:
+            return ""
+        if rng.random() < self._settings.rare_characters:
+            return rng.choice(rng.choice(self._words_by_character))
+        return rng.choices(self._words, cum_weights=self._word_weights)[0]
+
+    def _number(self, has_marks: bool, rng: Random) -> str:
+        if not has_marks:
+            return _digits(self._length(5, rng), rng)
+        pattern = rng.choice(_NUMBER_MARKS).format(rng.randrange(10 ** rng.randint(1, 3)))
+        return "".join(rng.choice(string.digits) if c == "#" else c for c in pattern)
+
+    def _length(self, usual: int, rng: Random, used: int = 0) -> int:
+        """Mostly short, as on signs, but every length that is allowed occurs."""
+        shortest, longest = (max(1, n - used) for n in self._limits)
+        if rng.random() < 0.8:
+            longest = min(longest, shortest + usual - 1)
+        return rng.randint(shortest, longest)
+
+    @property
+    def _limits(self) -> tuple[int, int]:
+        return self._settings.min_length, self._settings.max_length
 
 
-def choose_text(words: Sequence[str], max_length: int, rng: random.Random) -> str:
-    """Mostly a word. Made-up words and numbers keep a model from learning the list by heart."""
-    text, kind = rng.choice(words), rng.random()
-    if kind < 0.05:
-        text = "".join(rng.choices(string.digits, k=rng.randint(1, 5)))
-    elif needs_shaping(text):
-        pass  # Pieces of such words are not valid writing.
-    elif kind < 0.12:
-        text = "".join(rng.choice(rng.choice(words)) for _ in text)
-    elif kind < 0.35:
-        other = rng.choice(words)
-        text = text[: rng.randint(1, 4)] + other[-rng.randint(1, 4) :]
-    cased = rng.choices([text.upper(), text.capitalize(), text], [5, 3, 2])[0]
-    return cased[:max_length].strip()
+def _digits(count: int, rng: Random) -> str:
+    return "".join(rng.choices(string.digits, k=count))
+
+
+def _marked(word: str, rng: Random) -> str:
+    if word.isascii() and word[-1] == "s" and len(word) > 2 and rng.random() < 0.7:
+        return f"{word[:-1]}'s"
+    return rng.choice(_WORD_MARKS).format(word)

@@ -1,11 +1,13 @@
 """`pack-shards words` and `pack-shards synth-words`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
 from ...preprocess.crops import CropFormat
+from ...preprocess.synth.settings import CLEAN, SynthSettings, as_toml, read_settings
 from ..common import PATH, POSITIVE, options
 from .common import (
     encoding_option,
@@ -54,7 +56,8 @@ def words(
     """Pack word crops with their labels.
 
     A SOURCE is a folder or a file: an LMDB database, MJSynth, ICDAR's gt.txt, a list of paths and
-    labels (tab- or space-separated, CSV, JSON Lines), IIIT5K's .mat, or images with a .txt each.
+    labels (tab- or space-separated, CSV, JSON Lines), MMOCR's JSON, IIIT5K's .mat, SynthText's
+    gt.mat, or images with a .txt each.
     """
     from ...preprocess.words.job import words_job
     from ...preprocess.words.layout import ReadOptions
@@ -70,6 +73,12 @@ def words(
         run_pack(job, **packing)
 
 
+def _print_settings(context: click.Context, option: click.Parameter, is_asked: bool) -> None:
+    if is_asked:
+        click.echo(as_toml(SynthSettings()))
+        context.exit()
+
+
 @click.command("synth-words")
 @click.option("--count", type=POSITIVE, required=True, help="How many crops to make.")
 @click.option("--seed", type=int, default=0)
@@ -78,10 +87,30 @@ def words(
 @click.option(
     "--fonts",
     multiple=True,
-    help='A font file, a folder, or "system". May be repeated. [default: one built-in font]',
+    help='A font file, a folder, or "system". May be repeated, as may the next three. '
+    "[default: one built-in font]",
 )
-@click.option("--words", "word_list", type=PATH, help="A word per line. [default: a built-in list]")
-@click.option("--max-length", type=POSITIVE, default=14, help="Of a label, in characters.")
+@click.option(
+    "--words",
+    "word_lists",
+    type=PATH,
+    multiple=True,
+    help="A word per line, and perhaps a tab and its count. [default: a built-in list]",
+)
+@click.option("--corpus", "corpora", type=PATH, multiple=True, help="Text to take words from.")
+@click.option("--backgrounds", type=PATH, multiple=True, help="Pictures that show no text.")
+@click.option(
+    "--settings", "settings_file", type=PATH, metavar="FILE.toml", help="Of text and look."
+)
+@click.option(
+    "--print-settings",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_settings,
+    help="Print the default settings as TOML, and exit.",
+)
+@click.option("--max-length", type=POSITIVE, help="Of a label, in characters. [default: 14]")
 @click.option("--clean", is_flag=True, help="Dark words on plain paper, with no camera effects.")
 def synth_words(
     count: int,
@@ -90,8 +119,11 @@ def synth_words(
     size: tuple[int, int],
     text_encoding: str | None,
     fonts: tuple[str, ...],
-    word_list: Path | None,
-    max_length: int,
+    word_lists: tuple[Path, ...],
+    corpora: tuple[Path, ...],
+    backgrounds: tuple[Path, ...],
+    settings_file: Path | None,
+    max_length: int | None,
     clean: bool,
     limit: int | None,
     **packing: Any,
@@ -99,15 +131,21 @@ def synth_words(
     """Generate word crops that look like photographed signs."""
     from ...preprocess.synth.job import synth_words_job
 
+    settings = CLEAN if clean else SynthSettings()
+    if settings_file:
+        settings = read_settings(settings_file, settings)
+    if max_length:
+        settings = replace(settings, text=replace(settings.text, max_length=max_length))
     job = synth_words_job(
         min(count, limit or count),
         _crop_format(encoding, size),
+        settings,
         seed=seed,
         fonts=fonts,
-        word_list=word_list,
+        word_lists=word_lists,
+        corpora=corpora,
+        backgrounds=backgrounds,
         text_encoding=text_encoding,
-        max_length=max_length,
-        clean=clean,
     )
     run_pack(job, **packing)
 
