@@ -7,11 +7,11 @@ from ...pipeline.errors import ShardlineError
 from ...pipeline.folders import list_folder
 from ...pipeline.format.staging import is_dataset_folder
 from ..splits import split_in
-from . import iiit5k, lists, lmdb_crops, sidecars
+from . import iiit5k, lists, lmdb_crops, mmocr, sidecars, synthtext
 from .layout import Layout, ReadOptions
 
 # Each takes a file, and gives a layout if it can read it. A new layout is one more entry.
-_FILE_READERS = [lmdb_crops.detect, iiit5k.detect, lists.detect]
+_FILE_READERS = [lmdb_crops.detect, synthtext.detect, iiit5k.detect, mmocr.detect, lists.detect]
 _SUFFIXES = (".mdb", ".lmdb", ".mat", *lists.SUFFIXES)
 _OUR_OWN = ("predictions.jsonl", "rejects.jsonl")  # They look like labels, and are not.
 _MAX_LISTS = 200  # A folder with more text files holds a label file per image.
@@ -35,8 +35,9 @@ def detect_layouts(source: Path, options: ReadOptions) -> list[Layout]:
         raise ShardlineError(
             f"Found no labelled word crops in {source}. These are read: an LMDB database; "
             "MJSynth's annotation files; ICDAR's gt.txt; lists of an image's path and its label "
-            "(tab- or space-separated, CSV or JSON Lines); IIIT5K's .mat files; and images with "
-            "a .txt file each. For a table with unusual columns, pass --path-column."
+            "(tab- or space-separated, CSV or JSON Lines); MMOCR's labels.json; IIIT5K's .mat "
+            "files; SynthText's gt.mat; and images with a .txt file each. For a table with unusual "
+            "columns, pass --path-column."
         )
     return layouts
 

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from ...pipeline.errors import ShardlineError
 from ..splits import split_in
 from .image_folder import find_image_folder, image_path
 from .layout import Entry, Layout, ReadOptions
+from .matlab import read_variables, strings_in, variable_kinds
 
 
 def detect(path: Path, options: ReadOptions) -> Layout | None:
@@ -19,12 +18,9 @@ def detect(path: Path, options: ReadOptions) -> Layout | None:
 
 
 def _holds_records(path: Path) -> bool:
-    from scipy.io import whosmat
-
-    try:
-        return any(kind == "struct" for _, _, kind in whosmat(path))
-    except Exception:  # If its name says that it is a list, reading it explains the fault.
-        return split_in(path.name) is not None
+    kinds = variable_kinds(path)
+    # If its name says that it is a list, reading it explains the fault.
+    return split_in(path.name) is not None if kinds is None else "struct" in kinds.values()
 
 
 def is_duplicate(path: Path) -> bool:
@@ -34,13 +30,7 @@ def is_duplicate(path: Path) -> bool:
 
 
 def _entries(path: Path, options: ReadOptions) -> Iterator[Entry]:
-    from scipy.io import loadmat
-
-    try:
-        variables = loadmat(path)
-    except Exception as error:  # SciPy raises many types.
-        raise ShardlineError(f"{path} cannot be read as a MATLAB file: {error}") from error
-    for records in variables.values():
+    for records in read_variables(path).values():
         columns = getattr(getattr(records, "dtype", None), "names", None) or ()
         label = next((name for name in ("GroundTruth", "chars") if name in columns), None)
         if label and "ImgName" in columns:
@@ -54,4 +44,4 @@ def _entries(path: Path, options: ReadOptions) -> Iterator[Entry]:
 
 
 def _text(cell: object) -> str:
-    return "".join(map(str, np.ravel(np.asarray(cell))))
+    return "".join(strings_in(cell))

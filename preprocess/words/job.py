@@ -1,7 +1,7 @@
 """The packing job for a user's word crops."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
@@ -9,13 +9,15 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
+from PIL import Image
 
 from ...pipeline.errors import ShardlineError
 from ...pipeline.files import hash_file
 from ...pipeline.folders import storable
 from ...pipeline.format.fields import Field
-from ...pipeline.images import fit_image, open_image
+from ...pipeline.images import encode_png, fit_image, open_image
 from ..crops import CropFormat
 from ..job import Reject, Sample
 from ..listing import (
@@ -32,8 +34,13 @@ from ..splits import split_in
 from .detect import detect_layouts
 from .layout import Layout, ReadOptions
 from .lmdb_crops import open_lmdb
+from .quads import cut_out
 
-_LISTING = pa.schema(FILE_COLUMNS + [(n, pa.string()) for n in ("text", "key", "split", "problem")])
+_LISTING = pa.schema(
+    FILE_COLUMNS
+    + [(name, pa.string()) for name in ("text", "key", "split", "problem")]
+    + [("quad", pa.list_(pa.float32()))]
+)
 
 
 @dataclass(frozen=True)
@@ -71,24 +78,32 @@ class WordsJob:
                 databases.close()
                 return databases.enter_context(open_lmdb(Path(os.fsdecode(path))))
 
+            scene = lru_cache(1)(lambda path: open_image(read_image_file(path)))
             for row in read_listing(self.listing, positions):
                 if row["problem"]:
                     yield Reject(row["source"], row["problem"])
-                else:
-                    yield self._sample(row, database(row["path"]) if row["key"] else None)
+                    continue
+                is_stored = row["key"] and not row["quad"]
+                yield self._sample(row, database(row["path"]) if is_stored else None, scene)
 
-    def _sample(self, row: dict[str, Any], database: Any) -> Sample | Reject:
+    def _sample(
+        self, row: dict[str, Any], database: Any, scene: Callable[[bytes], Image.Image]
+    ) -> Sample | Reject:
+        size, is_fitted = self.crop_format.size, self.crop_format.is_fitted
+        image: object
         try:
-            if database is None:
-                image = read_image_file(row["path"])
-            elif (image := database.get(row["key"].encode())) is None:
-                return Reject(row["source"], "the database has no image for it")
-            values: dict[str, Any] = {"image": image, "text": row["text"]}
-            if self.crop_format.is_fitted:
-                values["image"] = fit_image(open_image(image), self.crop_format.size)
+            if row["quad"]:
+                word = cut_out(scene(row["path"]), row["quad"])
+                image = fit_image(word, size) if is_fitted else encode_png(np.asarray(word))
+            else:
+                if database is None:
+                    file = read_image_file(row["path"])
+                elif (file := database.get(row["key"].encode())) is None:
+                    return Reject(row["source"], "the database has no image for it")
+                image = fit_image(open_image(file), size) if is_fitted else file
         except ShardlineError as error:
             return Reject(row["source"], str(error))
-        return Sample(row["source"], values, {"split": row["split"]})
+        return Sample(row["source"], {"image": image, "text": row["text"]}, {"split": row["split"]})
 
 
 @contextmanager
@@ -126,6 +141,7 @@ def _rows(layout: Layout, files: SourceFiles, options: ReadOptions) -> Iterator[
         yield row | {
             "text": text,
             "key": entry.key,
+            "quad": entry.quad,
             "split": split and storable(split),
             "problem": problem and storable(problem),
         }

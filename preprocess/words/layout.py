@@ -27,6 +27,7 @@ class Entry(NamedTuple):
     key: str | None = None  # The record or line within `path`.
     split: str | None = None
     problem: str | None = None
+    quad: list[float] | None = None  # The word's corners, where `path` is a whole scene.
 
 
 class Layout(NamedTuple):

@@ -1,0 +1,53 @@
+"""MMOCR's labels: one JSON object, whose `data_list` has an `img_path` and `instances` a crop."""
+
+import json
+import re
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ...pipeline.errors import ShardlineError
+from ..text_files import read_blocks
+from .image_folder import find_image_folder, image_path
+from .layout import Entry, Layout, ReadOptions
+
+_START = re.compile(rb'"data_list"\s*:\s*\[')
+
+
+def detect(path: Path, options: ReadOptions) -> Layout | None:
+    if path.suffix.lower() != ".json":
+        return None
+    with path.open("rb") as file:
+        head = file.read(1 << 16).replace(b"\0", b"")  # So that UTF-16 is found too.
+    return Layout("MMOCR", path, partial(_entries, path, options)) if _START.search(head) else None
+
+
+def _entries(path: Path, options: ReadOptions) -> Iterator[Entry]:
+    content = "".join(read_blocks(path, options.text_encoding))
+    try:
+        # A label written as 1.50 stays "1.50".
+        records = json.loads(content, parse_int=str, parse_float=str)["data_list"]
+    except (ValueError, RecursionError) as error:
+        raise ShardlineError(f"{path} is not valid JSON: {error}.") from error
+    except (KeyError, TypeError) as error:
+        raise ShardlineError(f"{path} is not one JSON object with a data_list.") from error
+    rows = list(map(_row, records))
+    folder = find_image_folder(path, [name for name, _, _ in rows if name], options)
+    for number, (name, text, problem) in enumerate(rows, 1):
+        if name:
+            yield Entry(image_path(folder, name), text, problem=problem)
+        else:
+            yield Entry(path, key=f"entry {number}", problem="no image is named")
+
+
+def _row(record: Any) -> tuple[str, str, str | None]:
+    """The image's name, its label, and any problem."""
+    match record:
+        case {"img_path": str(name), "instances": [{"bbox": _} | {"polygon": _}, *_]}:
+            return name, "", "the entry is a scene for text detection, and not a crop"
+        case {"img_path": str(name), "instances": [{"text": str(text)}]}:
+            return name, text, None
+        case {"img_path": str(name)}:
+            return name, "", "the entry does not have exactly one instance with a text"
+    return "", "", None
