@@ -1,14 +1,26 @@
 import json
 import math
+import string
 
 import pyarrow as pa
 import pytest
 import torch
 
-from shardline.pipeline import Dataset
+from shardline.pipeline import Dataset, Loader
 from shardline.training.ocr.alphabet import Alphabet
-from shardline.training.ocr.recipe import OcrRecipe, OcrSettings
-from tests.support import BACKENDS, cli, cli_json, image_file, picture, read_jsonl, write
+from shardline.training.ocr.recipe import OcrRecipe
+from shardline.training.ocr.settings import OcrSettings
+from shardline.training.weights import load_model
+from tests.support import (
+    BACKENDS,
+    cli,
+    cli_json,
+    image_file,
+    needs_dali,
+    picture,
+    read_jsonl,
+    write,
+)
 
 
 def certain_of(paths, alphabet):
@@ -114,3 +126,108 @@ def test_it_learns_to_read_unseen_crops(numbers, tmp_path, backend):
     right = [r["text"] == sample["text"] for r, sample in zip(readings, unseen, strict=True)]
     assert sum(right) / 100 == scores["word_accuracy"]
     assert read_jsonl(tmp_path / "predictions.jsonl") == readings
+
+
+def test_ignored_characters_leave_the_label_and_case_can_count():
+    alphabet = Alphabet("aAb-", case_sensitive=True, ignore="-.'")
+    labels = alphabet.encode(pa.array(["A.a'-b", "...", "B", "a"], pa.large_string()))
+    assert alphabet.comparable(labels) == ["Aa-b", "", "", "a"]
+    assert [rows.tolist() for rows in labels.faults(9).values()][:2] == [
+        [False, True, False, False],
+        [False, False, True, False],
+    ]
+
+
+def train_briefly(data, run, *options, status=0):
+    arguments = ["--data", data, "--run", run, "--steps", 1, "--batch-size", 4, *options]
+    result = cli("train", "ocr", *arguments, status=status)
+    return result.stderr if status else json.loads((run / "run.json").read_text())
+
+
+@pytest.mark.parametrize(
+    ("settings", "alphabet"),
+    [
+        (["alphabet_from_data=true"], " .abiß😀"),
+        (["alphabet_from_data=true", "case_sensitive=true", "ignore=. "], "ABaßİ😀"),
+        (["case_sensitive=true"], string.digits + string.ascii_letters),
+        (["case_sensitive=true", "alphabet=Ba"], "Ba"),
+    ],
+)
+def test_where_the_alphabet_comes_from(tmp_path, settings, alphabet):
+    samples = [{"image": picture(0), "text": text} for text in ["Ba", "aB", "A. İß😀"]]
+    data, options = write(tmp_path / "d", samples), [f"--set={each}" for each in settings]
+    assert train_briefly(data, tmp_path / "r", *options)["settings"]["alphabet"] == alphabet
+
+
+def test_a_chinese_sized_alphabet_trains_and_init_keeps_the_other_layers(crops, tmp_path):
+    characters = "".join(map(chr, range(0x4E00, 0x4E00 + 7000)))
+    texts = [characters[i : i + 20] for i in range(0, 7000, 20)]
+    data = write(tmp_path / "d", [{"image": picture(0, 32, 100), "text": text} for text in texts])
+    train_briefly(crops, tmp_path / "a", "--preset=street", "--set=channels=2")
+    options = ["--init", tmp_path / "a", "--set=alphabet_from_data=true"]
+    record = train_briefly(data, tmp_path / "b", *options)
+    assert (record["settings"]["alphabet"], record["data"]["skipped"]) == (characters, {})
+    assert record["settings"]["network"] == "street"
+    assert record["init"]["fresh"] == ["classify.weight", "classify.bias"]
+    assert 0 < cli_json("eval", tmp_path / "b", "--data", data)["loss"] < 25 * math.log(7001)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (["network=big"], "network is one of"),
+        (["alphabet=aB"], "case_sensitive=true"),
+        (["alphabet=ab", "alphabet_from_data=true"], "not both"),
+    ],
+)
+def test_wrong_settings_are_explained(crops, tmp_path, settings, message):
+    assert message in train_briefly(crops, tmp_path, *(f"--set={s}" for s in settings), status=2)
+
+
+@needs_dali
+def test_augmentation_is_the_same_on_both_backends(crops):
+    def images(backend, training):
+        transforms = OcrRecipe(OcrSettings(augment=True)).transforms(training)
+        return next(iter(Loader(Dataset(crops), 8, transforms=transforms, backend=backend)))[
+            "image"
+        ]
+
+    assert torch.equal(images("native", True), images("dali", True))
+    assert (images("native", True) != images("native", False)).flatten(1).any(dim=1).all()
+
+
+def test_the_worst_errors_come_first():
+    recipe = OcrRecipe(OcrSettings(alphabet="ab", width=24))
+    output = certain_of(["a.b...", "a.b...", "a.....", "b....."], "ab")
+    batch = batch_of(["A-B!", "abb", "bbb", "aa"])
+    errors = recipe._worst_errors(lambda _: output, [batch], 2)
+    found = [(e["index"], e["label"], e["text"], e["edits"]) for e in errors]
+    assert found == [(2, "bbb", "a", 3), (3, "aa", "b", 2)]
+
+
+def test_eval_filters_as_the_reference_does_and_names_the_worst(crops, tmp_path):
+    texts = ["Inc.", "abcdefghijklmn", "Z" * 13, "a"]
+    data = write(tmp_path / "d", [{"image": picture(0), "text": text} for text in texts])
+    train_briefly(crops, tmp_path / "r", "--set=alphabet=0123456789z")
+    assert cli_json("eval", tmp_path / "r", "--data", data)["samples"] == 4
+    options = ["eval", tmp_path / "r", "--data", data, "--reference-filter", "--worst", 1]
+    scores = cli_json(*options)
+    assert (scores["samples"], [error["source"] for error in scores["worst"]]) == (2, ["item 2"])
+    assert "item 2  ZZZZZZZZZZZZZ" in cli(*options).stdout
+
+
+@pytest.mark.parametrize("preset", ["street", "reference"])
+def test_onnxruntime_reads_as_pytorch_does(crops, tmp_path, preset, monkeypatch):
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
+    onnxruntime = pytest.importorskip("onnxruntime")
+    train_briefly(crops, tmp_path / "r", "--preset", preset, "--set=channels=2")
+    cli("export", tmp_path / "r", "--out", tmp_path / "m.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    recipe, model, _ = load_model(tmp_path / "r" / "model.safetensors")
+    for rows in (1, 5):
+        batch = next(iter(Loader(Dataset(crops), rows)))
+        (theirs,) = session.run(None, {"image": batch["image"].numpy()})
+        ours = model(recipe.transforms(training=False)[-1](batch)["image"])
+        torch.testing.assert_close(torch.from_numpy(theirs), ours, atol=1e-3, rtol=1e-3)
+    metadata = json.loads(session.get_modelmeta().custom_metadata_map["shardline"])
+    assert (metadata["alphabet"][10], metadata["blank"]) == ("a", 36)

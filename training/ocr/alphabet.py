@@ -1,5 +1,6 @@
 """Between text and CTC classes. Class i is the alphabet's character i, and the blank comes last."""
 
+import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from ...pipeline.kernels import Integers
 
-_UNKNOWN = -1
+_UNKNOWN, _IGNORED = -1, -2
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,7 @@ class Labels:
     classes: Integers  # Of all labels, end to end.
     lengths: Integers
 
-    def faults(self, steps: int) -> dict[str, NDArray[np.bool_]]:
+    def faults(self, steps: int, max_length: int = 0) -> dict[str, NDArray[np.bool_]]:
         """Why CTC over `steps` cannot learn each label. A label has at most one reason."""
         count = len(self.lengths)
         rows = np.repeat(np.arange(count), self.lengths)
@@ -26,10 +27,12 @@ class Labels:
         # A doubled letter needs a blank between its halves.
         is_double = (self.classes[1:] == self.classes[:-1]) & (rows[1:] == rows[:-1])
         needed = self.lengths + np.bincount(rows[1:][is_double], minlength=count)
+        is_long = ~is_foreign & (self.lengths > (max_length or np.inf))
         return {
             "with an empty label": self.lengths == 0,
             "with characters outside the alphabet": is_foreign,
-            f"too long for {steps} CTC steps": ~is_foreign & (needed > steps),
+            f"longer than {max_length} characters": is_long,
+            f"too long for {steps} CTC steps": ~is_foreign & ~is_long & (needed > steps),
         }
 
     def select(self, keep: NDArray[np.bool_]) -> "Labels":
@@ -39,22 +42,24 @@ class Labels:
 class Alphabet:
     """Characters are taken literally, and never become a pattern."""
 
-    def __init__(self, characters: str) -> None:
+    def __init__(self, characters: str, case_sensitive: bool = False, ignore: str = "") -> None:
         self.blank = len(characters)
         self._characters = characters
-        codes = _code_points(characters)
-        self._class_of = np.full(codes.max() + 2, _UNKNOWN)  # The last stands for all higher codes.
-        self._class_of[codes] = np.arange(len(codes))
+        self._case_sensitive = case_sensitive
+        # The last entry stands for all higher codes.
+        self._class_of = np.full(ord(max(characters + ignore)) + 2, _UNKNOWN)
+        self._class_of[_code_points(ignore)] = _IGNORED
+        self._class_of[_code_points(characters)] = np.arange(len(characters))
 
     def encode(self, texts: pa.Array) -> Labels:
-        lowered = pc.utf8_lower(texts)
-        whole = pa.LargeListArray.from_arrays([0, len(lowered)], lowered)
-        joined = pc.binary_join(whole, pa.scalar("", lowered.type))[0].as_py()
-        classes = self._class_of.take(_code_points(joined), mode="clip")
-        return Labels(classes, pc.utf8_length(lowered).to_numpy().astype(np.int64))
+        classes = self._class_of.take(_all_code_points(texts, self._case_sensitive), mode="clip")
+        lengths = pc.utf8_length(texts).to_numpy()  # Arrow lower-cases one character to one.
+        rows = np.repeat(np.arange(len(texts)), lengths)
+        is_kept = classes != _IGNORED
+        return Labels(classes[is_kept], np.bincount(rows[is_kept], minlength=len(texts)))
 
     def comparable(self, labels: Labels) -> list[str]:
-        """Lower-cased, and stripped of characters outside the alphabet."""
+        """In the alphabet's case, and stripped of characters outside it."""
         pieces = np.split(labels.classes, labels.lengths.cumsum()[:-1])
         return [self._text(piece[piece != _UNKNOWN]) for piece in pieces]
 
@@ -68,6 +73,20 @@ class Alphabet:
 
     def _text(self, classes: Integers) -> str:
         return "".join(self._characters[number] for number in classes.tolist())
+
+
+def characters_in(texts: pa.ChunkedArray, case_sensitive: bool) -> str:
+    """Each once, in the order of their code points."""
+    is_used = np.zeros(sys.maxunicode + 1, bool)
+    for chunk in texts.chunks:
+        is_used[_all_code_points(chunk, case_sensitive)] = True
+    return "".join(map(chr, np.flatnonzero(is_used)))
+
+
+def _all_code_points(texts: pa.Array, case_sensitive: bool) -> NDArray[np.uint32]:
+    cased = texts if case_sensitive else pc.utf8_lower(texts)
+    whole = pa.LargeListArray.from_arrays([0, len(cased)], cased)
+    return _code_points(pc.binary_join(whole, pa.scalar("", cased.type))[0].as_py())
 
 
 def _code_points(text: str) -> NDArray[np.uint32]:

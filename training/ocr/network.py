@@ -1,4 +1,4 @@
-"""The `quick` network: convolutions over the crop, then a bidirectional LSTM along it."""
+"""The `quick` and `street` networks: convolutions, then a bidirectional LSTM along the crop."""
 
 import math
 
@@ -6,25 +6,18 @@ import torch
 from torch import nn
 
 
-def ctc_steps(width: int) -> int:
-    return math.ceil(width / 4)
-
-
-class QuickNetwork(nn.Module):
-    def __init__(self, height: int, channels: int, classes: int) -> None:
+class Crnn(nn.Module):
+    def __init__(self, features: nn.Module, column_size: int, width: int, classes: int) -> None:
         super().__init__()
-        self.features = nn.Sequential(
-            _convolution(3, channels, stride=(2, 2)),
-            _convolution(channels, 2 * channels, stride=(2, 2)),
-            _convolution(2 * channels, 2 * channels, stride=(1, 1)),
-            _convolution(2 * channels, 3 * channels, stride=(2, 1)),
-            _convolution(3 * channels, 3 * channels, stride=(1, 1)),
-        )
-        width = 6 * channels
-        self.project = nn.Linear(3 * channels * math.ceil(height / 8), width, bias=False)
+        self.features = features
+        self.project = nn.Linear(column_size, width, bias=False)
         self.norm = nn.BatchNorm1d(width)
         self.context = nn.LSTM(width, width // 2, bidirectional=True)
         self.classify = nn.Linear(width, classes)
+
+    @staticmethod
+    def steps(width: int) -> int:
+        return math.ceil(width / 4)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         """N×3×H×W images to float32 log-probabilities, N×steps×classes."""
@@ -38,7 +31,41 @@ class QuickNetwork(nn.Module):
         return scores.float().log_softmax(dim=2).transpose(0, 1)
 
 
-def _convolution(inputs: int, outputs: int, stride: tuple[int, int]) -> nn.Module:
+def quick_network(height: int, channels: int, classes: int) -> Crnn:
+    features = nn.Sequential(
+        _convolution(3, channels, stride=(2, 2)),
+        _convolution(channels, 2 * channels, stride=(2, 2)),
+        _convolution(2 * channels, 2 * channels),
+        _convolution(2 * channels, 3 * channels, stride=(2, 1)),
+        _convolution(3 * channels, 3 * channels),
+    )
+    return Crnn(features, 3 * channels * math.ceil(height / 8), 6 * channels, classes)
+
+
+def street_network(height: int, channels: int, classes: int) -> Crnn:
+    """Most of the work is on small, deep maps, where a CPU comes closest to its peak."""
+    features = nn.Sequential(
+        _convolution(3, channels, stride=(2, 2)),
+        _convolution(channels, 2 * channels, stride=(2, 2)),
+        _Residual(2 * channels),
+        _convolution(2 * channels, 4 * channels, stride=(2, 1)),
+        _Residual(4 * channels),
+        _convolution(4 * channels, 6 * channels, stride=(2, 1)),
+        _Residual(6 * channels),
+    )
+    return Crnn(features, 6 * channels * math.ceil(height / 16), 8 * channels, classes)
+
+
+class _Residual(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.body = _convolution(channels, channels)
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        return torch.add(features, self.body(features))
+
+
+def _convolution(inputs: int, outputs: int, stride: tuple[int, int] = (1, 1)) -> nn.Module:
     return nn.Sequential(
         nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False),
         nn.BatchNorm2d(outputs),

@@ -1,9 +1,12 @@
-"""Settings, loss, metrics and prediction for reading words with CTC."""
+"""Loss, metrics and prediction for reading words with CTC."""
 
+import heapq
+import math
 import string
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -18,50 +21,60 @@ from ...pipeline.batch import Batch, Transform
 from ...pipeline.errors import ShardlineError
 from ...pipeline.folders import walk_files
 from ...pipeline.images import IMAGE_SUFFIXES, open_image
-from ...pipeline.transforms import Fit, Normalize
+from ...pipeline.transforms import ColorJitter, Fit, Normalize, RandomAffine
+from ..export import Graph
 from ..recipe import Recipe
-from ..settings import SettingError, Settings, setting
+from ..settings import SettingError, make_settings
 from ..tallies import Score
-from .alphabet import Alphabet, Labels
-from .network import QuickNetwork, ctc_steps
+from . import cnnctc
+from .alphabet import Alphabet, Labels, characters_in
+from .network import Crnn, quick_network, street_network
+from .optimizers import CentredRmsProp, Muon
+from .settings import LOWER_CASE, PRESETS, REFERENCE_LENGTH, OcrSettings
 
 _PREDICT_BATCH = 64
-
-
-class OcrSettings(Settings):
-    alphabet: str = setting(
-        string.digits + string.ascii_lowercase, "The characters to read. Labels are lower-cased."
-    )
-    height: int = setting(32, "Of the model's input. Follows data of one size.", minimum=8)
-    width: int = setting(100, "Likewise. The model has a CTC step for 4 pixels.", minimum=8)
-    channels: int = setting(24, "Of the first layer. The others grow with it.", minimum=1)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        alphabet = self.alphabet
-        if not alphabet or alphabet != alphabet.lower() or len(set(alphabet)) < len(alphabet):
-            raise SettingError("The alphabet lists each character once, and letters in lower case.")
+_OF_THE_MODEL = ("network", "channels", "alphabet", "case_sensitive", "ignore", "height", "width")
 
 
 class OcrRecipe(Recipe):
     Settings = OcrSettings
     settings: OcrSettings
     fields = ("image", "text")
-    _presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "quick": {"steps": 10_000, "learning_rate": 4e-3, "warmup_steps": 200},
-    }
+    _presets: ClassVar[Mapping[str, Mapping[str, Any]]] = PRESETS
+    _preset_epochs: ClassVar[Mapping[str, int]] = {"reference": 3}
     best_metric = "word_accuracy"
     higher_is_better = True
 
     def __init__(self, settings: OcrSettings) -> None:
         super().__init__(settings)
-        self._alphabet = Alphabet(settings.alphabet)
-        self._steps = ctc_steps(settings.width)
+        self._alphabet = Alphabet(settings.alphabet, settings.case_sensitive, settings.ignore)
+        self._is_cnnctc = settings.network == "cnnctc"
+        self._steps = (cnnctc.CnnCtc if self._is_cnnctc else Crnn).steps(settings.width)
+        mean, std = (cnnctc.MEAN, cnnctc.STD) if self._is_cnnctc else (127.5, 127.5)
+        self._normalize = Normalize("image", mean, std)
 
     @classmethod
     def settings_from(cls, data: Dataset) -> dict[str, Any]:
         shape = data.fields["image"].fixed_shape if _has_crops(data) else None
         return {"height": shape[0], "width": shape[1]} if shape else {}
+
+    @classmethod
+    def _settings_for(cls, data: Dataset, given: Mapping[str, Any]) -> dict[str, Any]:
+        found = cls.settings_from(data)
+        asked = make_settings(OcrSettings, given)
+        assert isinstance(asked, OcrSettings)
+        if asked.alphabet_from_data and _has_crops(data):
+            if "alphabet" in given:
+                raise SettingError("Give an alphabet or alphabet_from_data, not both.")
+            used = characters_in(data.column("text"), asked.case_sensitive)
+            found["alphabet"] = "".join(c for c in used if c not in asked.ignore)
+        elif "case_sensitive" in given:
+            found["alphabet"] = LOWER_CASE + string.ascii_uppercase * asked.case_sensitive
+        return found
+
+    @classmethod
+    def _settings_from_weights(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: settings[name] for name in _OF_THE_MODEL if name in settings}
 
     def _check(self, data: Dataset) -> None:
         if not _has_crops(data):
@@ -71,20 +84,42 @@ class OcrRecipe(Recipe):
             )
 
     def _trainable(self, data: Dataset) -> tuple[Dataset, dict[str, int]]:
-        skipped: Counter[str] = Counter()
-        is_faulty = []
-        for texts in data.column("text").chunks:
-            faults = self._alphabet.encode(texts).faults(self._steps)
-            skipped.update({reason: int(rows.sum()) for reason, rows in faults.items()})
-            is_faulty.append(np.any(list(faults.values()), axis=0))
-        return data.take(np.flatnonzero(~np.concatenate(is_faulty))), dict(+skipped)
+        return _without_faults(data, self._alphabet, self._steps, self.settings.max_length)
+
+    def _as_the_reference_scores(self, data: Dataset) -> Dataset:
+        alphabet, steps = Alphabet(LOWER_CASE), 2 * REFERENCE_LENGTH
+        return _without_faults(data, alphabet, steps, REFERENCE_LENGTH)[0]
 
     def model(self) -> nn.Module:
-        return QuickNetwork(self.settings.height, self.settings.channels, self._alphabet.blank + 1)
+        settings, classes = self.settings, self._alphabet.blank + 1
+        if self._is_cnnctc:
+            return cnnctc.CnnCtc(settings.channels, classes)
+        build = quick_network if settings.network == "quick" else street_network
+        return build(settings.height, settings.channels, classes)
+
+    def optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
+        settings = self.settings
+        if settings.optimizer == "rmsprop":
+            return CentredRmsProp(model.parameters(), settings.learning_rate)
+        if settings.optimizer == "muon":
+            return Muon(model, settings.learning_rate, settings.weight_decay)
+        return super().optimizer(model)
+
+    def schedule(self, step: int) -> float:
+        if self.settings.schedule == "linear":
+            return super().schedule(step)
+        warmup, steps = self.settings.warmup_steps, self.settings.steps
+        if step < warmup:
+            return (1 + 15 * step / warmup) / 16
+        return (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2
 
     def transforms(self, training: bool) -> list[Transform]:
-        size = (self.settings.height, self.settings.width)
-        return [Fit("image", size), Normalize("image", mean=127.5, std=127.5)]
+        fit = Fit("image", (self.settings.height, self.settings.width))
+        if not (training and self.settings.augment):
+            return [fit, self._normalize]
+        # Only shrinking, which makes room for the turn and the lean.
+        distort = RandomAffine("image", turn=2, lean=10, scale=(0.85, 0.97))
+        return [fit, distort, ColorJitter("image", 0.3, 0.4, 0.5, 0.5), self._normalize]
 
     def loss(self, model: nn.Module, batch: Batch) -> tuple[torch.Tensor, int]:
         return self._ctc(model(batch["image"]), self._labels(batch), batch)
@@ -99,6 +134,25 @@ class OcrRecipe(Recipe):
             "edit_similarity": (similarity, len(pairs)),
             "loss": self._ctc(output, labels, batch),
         }
+
+    def _worst_errors(
+        self, model: nn.Module, batches: Iterable[Batch], count: int
+    ) -> list[dict[str, Any]]:
+        errors = (error for batch in batches for error in self._errors(model, batch))
+        return heapq.nlargest(count, errors, key=itemgetter("edits", "confidence"))
+
+    def _errors(self, model: nn.Module, batch: Batch) -> Iterator[dict[str, Any]]:
+        readings, confidences = self._alphabet.decode(model(batch["image"]))
+        truths = self._alphabet.comparable(self._labels(batch))
+        for row, index in enumerate(batch["index"].tolist()):
+            if edits := Levenshtein.distance(readings[row], truths[row]):
+                yield {
+                    "index": index,
+                    "label": batch["text"][row],
+                    "text": readings[row],
+                    "confidence": confidences[row],
+                    "edits": edits,
+                }
 
     def _predict(
         self, model: nn.Module, inputs: Sequence[str], out: Path | None, options: Mapping[str, Any]
@@ -126,6 +180,18 @@ class OcrRecipe(Recipe):
                     record |= {"text": text, "confidence": confidence}
             yield from records
 
+    def _graph(self, model: nn.Module) -> Graph:
+        settings = self.settings
+        shape = (2, settings.height, settings.width, 3)
+        images = torch.from_numpy(np.random.default_rng(0).integers(0, 256, shape, np.uint8))
+        return Graph(
+            module=_FromPixels(model, self._normalize),
+            inputs={"image": images},
+            outputs=("log_probabilities",),
+            dynamic_axes={name: {0: "batch"} for name in ("image", "log_probabilities")},
+            metadata={"alphabet": settings.alphabet, "blank": self._alphabet.blank},
+        )
+
     def _labels(self, batch: Batch) -> Labels:
         return self._alphabet.encode(pa.array(batch["text"], pa.large_string()))
 
@@ -144,6 +210,29 @@ class OcrRecipe(Recipe):
             reduction="sum",
         )
         return total, len(labels.lengths)
+
+
+class _FromPixels(nn.Module):
+    def __init__(self, network: nn.Module, normalize: Normalize) -> None:
+        super().__init__()
+        self.network = network
+        self.mean, self.std = map(torch.from_numpy, normalize._per_channel(3))
+
+    def forward(self, image: torch.Tensor) -> Any:
+        return self.network(((image.float() - self.mean) / self.std).permute(0, 3, 1, 2))
+
+
+def _without_faults(
+    data: Dataset, alphabet: Alphabet, steps: int, max_length: int
+) -> tuple[Dataset, dict[str, int]]:
+    """Works on a shard's labels at a time, so that millions take seconds."""
+    skipped: Counter[str] = Counter()
+    is_faulty = []
+    for texts in data.column("text").chunks:
+        faults = alphabet.encode(texts).faults(steps, max_length)
+        skipped.update({reason: int(rows.sum()) for reason, rows in faults.items()})
+        is_faulty.append(np.any(list(faults.values()), axis=0))
+    return data.take(np.flatnonzero(~np.concatenate(is_faulty))), dict(+skipped)
 
 
 def _has_crops(data: Dataset) -> bool:
