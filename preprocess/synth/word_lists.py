@@ -1,5 +1,6 @@
 """Words and their counts, from lists and from running text."""
 
+import logging
 import math
 import re
 import unicodedata
@@ -17,6 +18,9 @@ from .settings import Text
 _BREAKS = re.compile(
     r"(?:--|[\s\u2013\u2014\u3001-\u3003\u3008-\u3011\uff01\uff08-\uff0f\uff1a-\uff1f])+"
 )
+_NUMBERED = re.compile(r"[^\W\d]+[ ,;]+[0-9][0-9.e-]*")
+
+_log = logging.getLogger(__name__)
 
 
 def load_words(
@@ -41,7 +45,10 @@ def load_words(
 
 
 def _listed(path: Path, encoding: str | None) -> Iterator[tuple[str, float]]:
-    for number, line in enumerate(read_lines(path, encoding), 1):
+    lines = list(read_lines(path, encoding))
+    if 2 * len(numbered := list(filter(_NUMBERED.fullmatch, lines))) > len(lines):
+        _log.warning("%s: %r is drawn whole. A count must follow a tab.", path, numbered[0])
+    for number, line in enumerate(lines, 1):
         word, _, rest = line.strip().partition("\t")
         try:
             count = float(rest or 1)

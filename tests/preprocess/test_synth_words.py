@@ -148,6 +148,12 @@ def test_lists_and_corpora_add_up(tmp_path):
     assert "b.txt has no word" in refusal(tmp_path, "--corpus", saved(prose, "... -- !"))
 
 
+def test_counts_without_a_tab_are_pointed_out(tmp_path, caplog):
+    listed = saved(tmp_path / "a.txt", "the,500\nof 300\n")
+    assert list(load_words([listed], [], None, Text())) == ["the,500", "of 300"]
+    assert "must follow a tab" in caplog.text
+
+
 def test_settings_reach_the_crops_the_index_and_the_manifest(tmp_path):
     text = "[text]\nword = 0\nblend = 0\nrandom = 0\ncode = 0\n[look]\noutline = 1\nblur = 0\n"
     file = saved(tmp_path / "s.toml", text + "text_height = [20, 20]\n", "utf-8-sig")

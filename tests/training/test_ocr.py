@@ -138,6 +138,17 @@ def test_ignored_characters_leave_the_label_and_case_can_count():
     ]
 
 
+def test_right_to_left_labels_are_learnt_as_they_stand_in_the_picture():
+    alef, bet = "\u05d0\u05d1"
+    recipe = OcrRecipe(OcrSettings(alphabet=f"{alef}{bet}12", width=16))
+    output = certain_of([f"12{bet}{alef}", "1.2."], f"{alef}{bet}12")
+    batch = batch_of([f"{alef}{bet}12", "12"])
+    assert recipe._alphabet.decode(output)[0] == batch["text"]
+    metrics = recipe.metrics(lambda _: output, batch)
+    assert metrics["word_accuracy"] == (2, 2)
+    assert metrics["loss"][0] < -8 * math.log(0.9)
+
+
 def train_briefly(data, run, *options, status=0):
     arguments = ["--data", data, "--run", run, "--steps", 1, "--batch-size", 4, *options]
     result = cli("train", "ocr", *arguments, status=status)

@@ -3,7 +3,7 @@ run pack-shards synth-words --count 40000 --clean --max-length 6 --out train
 run pack-shards synth-words --count 1000 --clean --max-length 6 --seed 1 --encoding png --out unseen
 run shardline train ocr --data train --run run --steps 1200 --batch-size 32 \
   --set validate_every=400 --set log_every=100
-run shardline eval run --data unseen
+run shardline eval run --data unseen --worst 3
 
 # A shard is a plain tar file, so tar can take crops and labels out of it.
 mkdir crops

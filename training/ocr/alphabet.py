@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from ...pipeline.kernels import Integers
+from .direction import has_right_to_left, turned
 
 _UNKNOWN, _IGNORED = -1, -2
 
@@ -46,6 +47,7 @@ class Alphabet:
         self.blank = len(characters)
         self._characters = characters
         self._case_sensitive = case_sensitive
+        self._may_turn = has_right_to_left(characters)
         # The last entry stands for all higher codes.
         self._class_of = np.full(ord(max(characters + ignore)) + 2, _UNKNOWN)
         self._class_of[_code_points(ignore)] = _IGNORED
@@ -57,6 +59,11 @@ class Alphabet:
         rows = np.repeat(np.arange(len(texts)), lengths)
         is_kept = classes != _IGNORED
         return Labels(classes[is_kept], np.bincount(rows[is_kept], minlength=len(texts)))
+
+    def targets(self, texts: list[str]) -> Labels:
+        """In the order of the picture, which `comparable` and `decode` undo."""
+        ordered = list(map(turned, texts)) if self._may_turn else texts
+        return self.encode(pa.array(ordered, pa.large_string()))
 
     def comparable(self, labels: Labels) -> list[str]:
         """In the alphabet's case, and stripped of characters outside it."""
@@ -72,7 +79,8 @@ class Alphabet:
         return texts, best.sum(dim=1).exp().tolist()
 
     def _text(self, classes: Integers) -> str:
-        return "".join(self._characters[number] for number in classes.tolist())
+        text = "".join(self._characters[number] for number in classes.tolist())
+        return turned(text) if self._may_turn else text
 
 
 def characters_in(texts: pa.ChunkedArray, case_sensitive: bool) -> str:

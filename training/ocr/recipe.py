@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
-import pyarrow as pa
 import torch
 from rapidfuzz.distance import Levenshtein
 from torch import nn
@@ -68,6 +67,7 @@ class OcrRecipe(Recipe):
                 raise SettingError("Give an alphabet or alphabet_from_data, not both.")
             used = characters_in(data.column("text"), asked.case_sensitive)
             found["alphabet"] = "".join(c for c in used if c not in asked.ignore)
+            found["case_sensitive"] = asked.case_sensitive  # Not that of any --init weights.
         elif "case_sensitive" in given:
             found["alphabet"] = LOWER_CASE + string.ascii_uppercase * asked.case_sensitive
         return found
@@ -122,10 +122,10 @@ class OcrRecipe(Recipe):
         return [fit, distort, ColorJitter("image", 0.3, 0.4, 0.5, 0.5), self._normalize]
 
     def loss(self, model: nn.Module, batch: Batch) -> tuple[torch.Tensor, int]:
-        return self._ctc(model(batch["image"]), self._labels(batch), batch)
+        return self._ctc(model(batch["image"]), self._alphabet.targets(batch["text"]), batch)
 
     def metrics(self, model: nn.Module, batch: Batch) -> dict[str, Score]:
-        output, labels = model(batch["image"]), self._labels(batch)
+        output, labels = model(batch["image"]), self._alphabet.targets(batch["text"])
         readings, truths = self._alphabet.decode(output)[0], self._alphabet.comparable(labels)
         pairs = [(readings[i], truths[i]) for i in np.flatnonzero(batch["index"].numpy() >= 0)]
         similarity = sum(Levenshtein.normalized_similarity(*pair) for pair in pairs if all(pair))
@@ -143,7 +143,7 @@ class OcrRecipe(Recipe):
 
     def _errors(self, model: nn.Module, batch: Batch) -> Iterator[dict[str, Any]]:
         readings, confidences = self._alphabet.decode(model(batch["image"]))
-        truths = self._alphabet.comparable(self._labels(batch))
+        truths = self._alphabet.comparable(self._alphabet.targets(batch["text"]))
         for row, index in enumerate(batch["index"].tolist()):
             if edits := Levenshtein.distance(readings[row], truths[row]):
                 yield {
@@ -191,9 +191,6 @@ class OcrRecipe(Recipe):
             dynamic_axes={name: {0: "batch"} for name in ("image", "log_probabilities")},
             metadata={"alphabet": settings.alphabet, "blank": self._alphabet.blank},
         )
-
-    def _labels(self, batch: Batch) -> Labels:
-        return self._alphabet.encode(pa.array(batch["text"], pa.large_string()))
 
     def _ctc(self, output: torch.Tensor, labels: Labels, batch: Batch) -> tuple[torch.Tensor, int]:
         is_faulty = np.any(list(labels.faults(self._steps).values()), axis=0)
