@@ -70,10 +70,11 @@ def _named(
 
 
 def _filled(path: Path, pattern: str) -> Pair:
-    left, right, *maps = (path.parent / (pattern.replace("%s", "{}").format(*s)) for s in _SLOTS)
-    return Pair(
-        f"{_LAYOUT} pretraining list", left, right, *(m if m.exists() else None for m in maps)
-    )
+    """A relative path starts at the list or, as fdscs runs from above its data, one folder up."""
+    left, right, *maps = (pattern.replace("%", "%%").replace("%%s", "%s") % s for s in _SLOTS)
+    base = next((each for each in path.parents[:2] if (each / left).exists()), path.parent)
+    truths = (base / name if (base / name).exists() else None for name in maps)
+    return Pair(f"{_LAYOUT} pretraining list", base / left, base / right, *truths)
 
 
 def _lines(path: Path, options: ReadOptions) -> list[str]:

@@ -26,8 +26,8 @@ LAYER = np.dtype(
         ("tint", float, 3),  # Of the noise.
         ("colours", float, (2, 3)),
         ("pattern", float, 2),  # Its cells per texture cell, and the second colour's share.
-        ("gloss", float),  # How strongly it mirrors the backdrop, which then lies further away.
-        ("mirrored_disparity", float),
+        ("gloss", float),  # How strongly patches of it mirror the backdrop's texture.
+        ("mirrored_disparity", float),  # A reflection seems further away than the surface.
         ("is_regular", bool),  # Stripes, which match in many places, instead of patches.
     ]
 )
@@ -56,11 +56,10 @@ def render_view(
             _paint(layer, left_x, y, colours[y, x])
             if layer.gloss:
                 _paint(layers[0], x + is_right * layer.mirrored_disparity + layer.salt, y, mirrored)
-                share = layer.gloss * min(
-                    max(4 * _noise(left_x / 80, y / 50, layer.salt - 3) + 1, 0), 1
-                )
+                patch = min(max(4 * _noise(left_x / 80, y / 50, layer.salt - 3) + 1, 0), 1)
                 for channel in range(3):
-                    colours[y, x, channel] += share * (mirrored[channel] - colours[y, x, channel])
+                    change = mirrored[channel] - colours[y, x, channel]
+                    colours[y, x, channel] += layer.gloss * patch * change
     return colours, disparities, occlusion
 
 

@@ -103,7 +103,7 @@ def test_fdscs_folders_and_lists(root, pack):
 def test_fdscs_pretraining_list(root, pack):
     views = [f"frames_finalpass/A/{side}/6.webp.jpg" for side in ("left", "right")]
     put_pair(root, 4, *views, "disparity/A/left/6.png", "disparity/A/right/6.png")
-    (root / "ftrain.txt").write_text(f"{root}/%s/A/%s/6.%s\n" * 2)
+    (root / "ftrain.txt").write_text(f"{root}/%s/A/%s/6.%s\n./source/%s/A/%s/6.%s")
     data = pack(root / "ftrain.txt", layout="fdscs pretraining list")
     assert column(data, "split") == ["train", "train"]
     assert_pair(data[1], 4, maps=2)

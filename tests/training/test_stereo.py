@@ -158,6 +158,18 @@ def test_tiny_and_odd_images_work(network, size):
     assert disparity.isfinite().all()
 
 
+@pytest.mark.parametrize("rows", [2, 3, 8])
+def test_a_shallow_volume_gets_the_right_gradient_in_bfloat16(rows):
+    torch.manual_seed(0)
+    layer, x = Layer(48, 48, (3, 3, 3)), torch.randn(2, 48, rows, 3, 4)
+    x = x.to(memory_format=torch.channels_last_3d)
+    (expected,) = torch.autograd.grad(layer(x).square().sum(), layer.weight)
+    with torch.autocast("cpu", torch.bfloat16):
+        loss = layer(x).float().square().sum()
+    (found,) = torch.autograd.grad(loss, layer.weight)
+    assert (found - expected).abs().max() < 0.02 * expected.abs().max()
+
+
 @pytest.mark.parametrize("kernel", [(3, 3), (3, 3, 1)])
 def test_a_folded_layer_equals_a_norm_over_all_batches(kernel):
     layer = Layer(2, 3, kernel, norm=True, bias_gain=2)

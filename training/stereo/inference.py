@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -73,7 +74,8 @@ def predict_files(
         disparity = estimate(network, *views)[0].numpy(force=True)
         file.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(file, _ENCODERS[suffix](disparity))
-        write_atomically(picture, encode_png(colour_disparity(disparity)))
+        nearest = float(np.quantile(disparity, 0.99))  # A few outliers would dim all the rest.
+        write_atomically(picture, encode_png(colour_disparity(disparity, nearest)))
         yield {"input": str(pair.left), "disparity": str(file), "picture": str(picture)}
 
 

@@ -38,6 +38,13 @@ class Layer(nn.Module):
         self._bias_gain = bias_gain
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if x.is_cpu and x.ndim == 5 and torch.is_autocast_enabled("cpu") and x.shape[2] < 8:
+            # In bfloat16, oneDNN can give garbage as the weights' gradient for a shallow volume.
+            with torch.autocast("cpu", enabled=False):
+                return self._output(x.float()).to(x.dtype)
+        return self._output(x)
+
+    def _output(self, x: torch.Tensor) -> torch.Tensor:
         bias = self.bias * self._bias_gain
         if self.norm is None:
             return self._convolve(x, self.weight, bias, self._stride, self._padding).relu_()
