@@ -83,6 +83,7 @@ def s3_server(folder, weed=None):
         ports = {"s3": port, "master": master, "volume": volume, "filer": filer}
         command = [weed, "server", "-s3", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={folder}"]
         command += ["-master.volumeSizeLimitMB=1024", "-volume.max=100"]
+        command += ["-master.telemetry=false", "-s3.port.iceberg=0"]
         for (name, number), other in zip(ports.items(), others, strict=True):
             command += [f"-{name}.port={number}", f"-{name}.port.grpc={other}"]
     with (folder / "server.log").open("wb") as log:

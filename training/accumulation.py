@@ -11,7 +11,8 @@ def split_batch(batch: Batch, rows: int) -> list[Batch]:
     by_row = {
         name
         for name, value in batch.items()
-        if (isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0) and len(value) == count
+        if (isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0)
+        and len(value) == count
     }
     return [
         batch | {name: batch[name][first : first + rows] for name in by_row}

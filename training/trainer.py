@@ -106,6 +106,8 @@ class Trainer:
         norm = self._clip()
         if not state.scaler.is_enabled() and not math.isfinite(norm):  # A scaler expects overflows.
             self._fail("The gradient is not finite", state.step + 1, batch)
+        if self._settings.loss_scale and not math.isfinite(norm):  # It may never recover.
+            _log.warning("Step %d overflowed and is skipped. Lower loss_scale.", state.step + 1)
         state.scaler.step(state.optimizer)
         state.scaler.update(float(self._settings.loss_scale) or None)
         state.step += 1

@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from ..errors import ShardlineError
-from ..files import hash_file, sync_file, try_lock
+from ..files import hash_file, try_lock
 from ..units import format_bytes, parse_bytes
 from .urls import Cancelled, Garbled, Url
 
@@ -68,7 +68,6 @@ class Cache:
                 _pause(stop)
             try:
                 url.download(partial, lambda arrived: check_download(arrived, file), stop)
-                sync_file(partial)
                 with self._locked("room"):
                     partial.replace(path)
             except FileNotFoundError:
@@ -150,13 +149,19 @@ def check_download(path: Path, file: "StoredFile") -> None:
 
 
 def _use(path: Path, size: int) -> bool:
-    """Whether the file is there. It then counts as recently used."""
+    """Whether the file is there. It then counts as recently used.
+
+    Downloads are not synced to the disk, so one from before the last boot is checked again.
+    """
     try:
+        status, booted_at = path.stat(), time.time() - time.monotonic()
+        if status.st_size != size or (status.st_mtime < booted_at and hash_file(path) != path.name):
+            return False
         with suppress(PermissionError):  # Another user's.
             os.utime(path, ns=(time.time_ns(),) * 2)
-        return path.stat().st_size == size
     except FileNotFoundError:
         return False
+    return True
 
 
 def _pause(stop: threading.Event | None) -> None:

@@ -9,30 +9,41 @@ from pathlib import Path
 PEERS = Path(sys.prefix) / "peers"
 
 # Without their own dependencies, which would bring a second torch.
-_PACKAGES = [
+_FFCV = [
     "ffcv==1.0.2",
     "assertpy==1.1",
     "opencv-python-headless==5.1.0.95",
     "psutil>=5",
     "terminaltables==3.1.10",
 ]
+_LITDATA = [
+    *("litdata==0.2.76", "lightning-utilities", "tifffile", "obstore"),
+    *("boto3==1.43.117", "s3transfer", "requests", "certifi", "charset-normalizer"),
+]
 _DEBIAN_PACKAGES = ["g++", "libopencv-dev", "libturbojpeg0-dev", "pkg-config"]
 
 
-def install_peers():
-    stamp = PEERS / "installed.txt"
-    if stamp.exists() and stamp.read_text().split() == _PACKAGES:
-        return
-    print(f"Installing FFCV into {PEERS} ...", file=sys.stderr)
+def install_ffcv():
     if shutil.which("apt-get") and os.geteuid() == 0 and _run("dpkg", "-s", *_DEBIAN_PACKAGES):
         _run("apt-get", "update")
         _run("apt-get", "install", "-y", "--no-install-recommends", *_DEBIAN_PACKAGES)
+    _install("FFCV", _FFCV, f"On Debian it needs: {' '.join(_DEBIAN_PACKAGES)}")
+
+
+def install_litdata():
+    _install("LitData", _LITDATA)
+
+
+def _install(name, packages, advice=""):
+    stamp = PEERS / f"{name}.txt"
+    if stamp.exists() and stamp.read_text().split() == packages:
+        return
+    print(f"Installing {name} into {PEERS} ...", file=sys.stderr)
     pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--upgrade", "--target", PEERS]
-    if failure := _run(*pip, *_PACKAGES):
-        needs = " ".join(_DEBIAN_PACKAGES)
-        print(f"{failure}\nFFCV did not install. On Debian it needs: {needs}", file=sys.stderr)
+    if failure := _run(*pip, *packages):
+        print(f"{failure}\n{name} did not install. {advice}", file=sys.stderr)
     else:
-        stamp.write_text("\n".join(_PACKAGES))
+        stamp.write_text("\n".join(packages))
 
 
 def _run(*command):

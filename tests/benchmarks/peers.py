@@ -54,7 +54,7 @@ def ffcv(crops, storage, threads):
     return loader.__iter__
 
 
-def _tars(crops, storage, name):
+def tars(crops, storage, name):
     """Tars of bare bytes, which spare a peer the .npy header."""
     folder = crops.folder / f"{name}-{storage}"
     with Writer(folder, shard_size="64MB") as writer:
@@ -66,7 +66,7 @@ def _tars(crops, storage, name):
 def dali(crops, storage, threads):
     from nvidia.dali import Pipeline, fn, math, types
 
-    tars = _tars(crops, storage, "dali")
+    tars = tars(crops, storage, "dali")
     pipeline = Pipeline(BATCH_SIZE, threads, None, seed=0)
     with pipeline:
         image, number = fn.readers.webdataset(
@@ -108,7 +108,7 @@ def _pixels(storage, content):
     return fit_image(image, SIZE) if storage == "source" else np.asarray(image)
 
 
-def _normalized(loader):
+def normalized(loader):
     """In the main process, so that workers send a quarter of the bytes."""
     for images, numbers in loader:
         yield images.permute(0, 3, 1, 2).float().sub_(MEAN).div_(STD), numbers
@@ -118,19 +118,19 @@ def _decode_sample(storage, sample):
     return _pixels(storage, sample["image.bin"]), int.from_bytes(sample["number.bin"], "little")
 
 
-def webdataset(crops, storage, threads):
+def webdataset(crops, storage, threads, urls=None):
     import webdataset
 
     data = (
         webdataset.WebDataset(
-            _tars(crops, storage, "webdataset"), shardshuffle=100, empty_check=False
+            urls or tars(crops, storage, "webdataset"), shardshuffle=100, empty_check=False
         )
         .shuffle(1000)
         .map(partial(_decode_sample, storage))
         .batched(BATCH_SIZE)
     )
     loader = torch.utils.data.DataLoader(data, None, num_workers=threads, persistent_workers=True)
-    return partial(_normalized, loader)
+    return partial(normalized, loader)
 
 
 class _LmdbCrops:
@@ -159,4 +159,4 @@ def lmdb_dataloader(crops, storage, threads):
     loader = torch.utils.data.DataLoader(
         data, BATCH_SIZE, shuffle=True, num_workers=threads, persistent_workers=True
     )
-    return partial(_normalized, loader)
+    return partial(normalized, loader)

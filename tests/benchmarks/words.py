@@ -16,13 +16,12 @@ import click
 
 from shardline.pipeline.units import usable_cores
 
-from .install import PEERS, install_peers
+from .install import PEERS, install_ffcv
 from .workload import BATCH_SIZE, STORAGES, TITLES, Crops
 
-OURS = "Shardline native"
 # Name, module, function, and the storages that it can load.
 CONTESTANTS = [
-    (OURS, "ours", "native", STORAGES),
+    ("Shardline native", "ours", "native", STORAGES),
     ("Shardline native, Arrow", "ours", "native_from_arrow", ["raw"]),
     ("Shardline DALI backend", "ours", "dali_backend", STORAGES),
     ("FFCV", "peers", "ffcv", ["raw", "jpeg"]),
@@ -50,18 +49,21 @@ def serve(pipe, module, function, folder, storage, threads):
     pipe.send(None)
     timed = getattr(epoch, "timed", epoch)
     while pipe.recv():
-        start, epochs = time.perf_counter(), 0
-        while (elapsed := time.perf_counter() - start) < _TURN_SECONDS:
+        elapsed = epochs = 0
+        while elapsed < _TURN_SECONDS:
+            getattr(epoch, "reset", tuple)()  # A cold start empties its cache here.
+            start = time.perf_counter()
             deque(timed(), maxlen=0)
-            epochs += 1
+            elapsed, epochs = elapsed + time.perf_counter() - start, epochs + 1
         pipe.send(epochs * len(crops) / elapsed)
 
 
-def measure(folder, storage, threads, rounds):
+def measure(folder, storage, threads, rounds, contestants=CONTESTANTS):
+    """The first contestant is ours."""
     context = multiprocessing.get_context("spawn")
     rows, running = [], []
     try:
-        for name, module, function, storages in CONTESTANTS:
+        for name, module, function, storages in contestants:
             if storage not in storages:
                 continue
             print(f"Preparing {name} ({storage})", file=sys.stderr)
@@ -90,7 +92,7 @@ def measure(folder, storage, threads, rounds):
 def with_ratios(rows):
     for row in rows:
         row["samples_per_second"] = statistics.median(row["turns"]) if row["turns"] else None
-    ours = next(row["samples_per_second"] for row in rows if row["loader"] == OURS)
+    ours = rows[0]["samples_per_second"]
     for row in rows:
         row["native_ratio"] = (
             ours and row["samples_per_second"] and ours / row["samples_per_second"]
@@ -99,7 +101,7 @@ def with_ratios(rows):
 
 
 def table(rows):
-    lines = [f"{'Loader':<26}{'Samples/s':>10}  {'Slowest to fastest turn':<25}Native ÷ this"]
+    lines = [f"{'Loader':<26}{'Samples/s':>10}  {'Slowest to fastest turn':<25}First ÷ this"]
     for row in rows:
         if row["problem"]:
             lines.append(f"{row['loader']:<26}{row['problem']}")
@@ -120,7 +122,7 @@ def table(rows):
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
 def main(storages, count, rounds, threads, as_json):
     """Load word crops, shuffled, as normalised float32 batches, with Shardline and its peers."""
-    install_peers()
+    install_ffcv()
     results = []
     with TemporaryDirectory(prefix="shardline-bench-") as folder:
         print(f"Making {count:,} crops", file=sys.stderr)

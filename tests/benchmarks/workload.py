@@ -32,7 +32,7 @@ class Crops:
         return len(self.raw)
 
     @staticmethod
-    def make(folder, count):
+    def make(folder, count, storages=None):
         job = synth_words_job(min(count, _DISTINCT), CropFormat("source"))
         drawn = []
         for sample in job.load(range(len(job))):
@@ -46,6 +46,8 @@ class Crops:
             *((storage, storage, "webdataset") for storage in STORAGES),
             ("arrow", "raw", "arrow"),
         ]:
+            if storages and name not in storages:
+                continue
             fields = {"image": Field("image", encoding=encoding)}
             with Writer(folder / name, fields, format=container, shard_size="64MB") as writer:
                 for number in range(count):

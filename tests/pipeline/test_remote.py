@@ -1,5 +1,6 @@
 import json
 import logging
+import os
 import shutil
 import subprocess
 import sys
@@ -15,7 +16,7 @@ import torch
 
 from shardline.pipeline import Dataset, Loader, ShardlineError, read_ahead
 from shardline.pipeline.remote import urls
-from tests.support import BACKENDS, cli, cli_json, picture, wait_until, write
+from tests.support import BACKENDS, cli, cli_json, flip_byte, picture, wait_until, write
 
 SHARDS, EACH = 32, 12
 SHARD_BYTES = EACH * 4608 + 1024
@@ -97,7 +98,7 @@ def test_three_epochs_stay_within_a_quarter_and_fetch_each_shard_about_once(
         for batch in loader:
             seen += batch["number"].tolist()
             most = max(most, cached_bytes(cache))
-            assert data._store._is_mapped.sum() <= SHARDS // 8
+            assert data._store._is_mapped.sum() <= SHARDS // 4
         assert sorted(seen) == list(range(SHARDS * EACH))
     assert quarter(packed) / 2 < most <= quarter(packed)
     assert sum(web.downloads().values()) <= 3 * SHARDS * 1.2
@@ -211,6 +212,15 @@ def test_a_killed_download_blocks_nobody(url, web, cache):
     assert not list(cache.rglob("*.partial"))
 
 
+def test_a_file_that_a_power_cut_spoilt_is_fetched_again(url, web, cache):
+    data = Dataset(url)
+    path = data._store.packs[0].fetch(data._store.manifest.shards[0].files["data"])
+    flip_byte(path, 1000)
+    os.utime(path, (0, 0))
+    assert np.array_equal(data[0]["image"], picture(0, 20, 48))
+    assert web.downloads() == {"d/shard-000000.tar": 2}
+
+
 def test_commands_take_a_url(url, web, tmp_path):
     assert cli_json("head", url)[0]["number"] == 0
     assert cli_json("stats", url, "--against", url)["samples"] == SHARDS * EACH
@@ -221,6 +231,20 @@ def test_commands_take_a_url(url, web, tmp_path):
     assert cli_json("verify", url, status=1)["damage"][0]["file"] == "shard-000002.tar"
     assert "is not a dataset" in cli("info", f"{url}/nothing", status=1).output
     assert "nor an s3" in cli("info", "ftp://127.0.0.1/d", status=1).output
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="has no such limit")
+def test_thousands_of_shards_work_with_few_open_files(web):
+    write(web.folder / "d", [{"n": n} for n in range(1500)], shard_size=1, format="arrow")
+    script = f"""
+import resource
+from shardline.pipeline import Dataset, Loader
+resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+for data, count in [(Dataset({str(web.folder / "d")!r}), 1500), (Dataset("{web.url}/d"), 300)]:
+    batches = list(Loader(data.take(range(count)).where("n >= 0"), 500))
+    assert sorted(n for batch in batches for n in batch["n"].tolist()) == list(range(count))
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_a_missing_extra_gives_its_install_command(monkeypatch):

@@ -233,3 +233,14 @@ def test_other_data_is_refused(run, crops, tmp_path):
     sample = {"actions": [0, 7], "frames": np.zeros((2, 4, 4, 3), "u1"), "features": np.eye(2, 5)}
     other = write(tmp_path / "d", [sample])
     assert "differ from the model's" in cli("eval", run, "--data", other, status=1).output
+
+
+def test_narrow_frames_get_the_right_gradients_in_bfloat16():
+    found = {"inputs": "frames", "input_shape": (80, 6, 3), "frame_size": (80, 6)}
+    encoder = PolicyRecipe(PolicySettings(**found, action_names=("a",))).model().encoder
+    frames, gradients = torch.randn(4, 80, 6, 3), []
+    for enabled in (False, True):
+        with torch.autocast("cpu", enabled=enabled):
+            total = encoder(frames).float().sum()
+        gradients.append(torch.autograd.grad(total, encoder.convolutions[4].weight)[0])
+    assert (gradients[0] - gradients[1]).norm() < 0.2 * gradients[0].norm()

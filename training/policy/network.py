@@ -117,10 +117,14 @@ class _FrameEncoder(nn.Module):
             *(nn.Conv2d(channels, 2 * channels, 3, 2, 1), nn.ReLU(inplace=True)),
             *(nn.Conv2d(2 * channels, 2 * channels, 3, 2, 1), nn.ReLU(inplace=True)),
         )
+        # In bfloat16 on a CPU, torch gets a kernel's gradient wrong on a map one column wide.
+        self._padding = max(0, 16 - shape[1])
         cells = math.ceil(shape[0] / 16) * math.ceil(shape[1] / 16)
         self.linear = nn.Linear(cells * 2 * channels, width)
 
     def forward(self, frames: torch.Tensor) -> torch.Tensor:
+        if self._padding:
+            frames = functional.pad(frames, (0, 0, 0, self._padding))
         maps = self.convolutions(frames.permute(0, 3, 1, 2))
         tokens: torch.Tensor = self.linear(maps.permute(0, 2, 3, 1).flatten(1))
         return tokens
