@@ -167,6 +167,18 @@ def test_a_share_of_large_data_is_read_and_that_is_said(kinds, monkeypatch, kind
     assert "share_read" not in facts(kinds / kind, "--exact")[name]
 
 
+def test_a_url_gives_up_only_the_shards_that_are_needed(tmp_path, web, monkeypatch):
+    write(tmp_path / "d", words(40), shard_size=30_000)
+    url = f"{web.url}/d"
+    assert cli_json("head", url) == cli_json("head", tmp_path / "d")
+    assert not web.downloads()
+    monkeypatch.setattr(statistics, "READ_BYTES", 6000)
+    assert facts(url)["image"]["share_read"] == 2 / 40
+    assert len(web.downloads()) == 1
+    cli("extract", url, "--out", tmp_path / "out", "-n", 1)
+    assert np.array_equal(Image.open(tmp_path / "out" / "000000000.image.png"), picture(0))
+
+
 def test_histograms_of_timestamps_and_of_fractions(tmp_path):
     found = facts(write(tmp_path / "d", [{"time": -(2**62) + n, "x": n / 7} for n in range(48)]))
     for name in ("time", "x"):
@@ -220,6 +232,8 @@ def test_rejects_are_grouped(tmp_path):
     cli(
         "pack", "images", folder.parent, "--out", tmp_path / "d", "--max-rejects", 5, "--workers", 1
     )
+    with (tmp_path / "d" / "rejects.jsonl").open("a") as file:
+        file.write('{"source": "of a killed append')
     groups = cli_json("rejects", tmp_path / "d")
     assert [(each["count"], len(each["examples"])) for each in groups] == [(4, 3), (1, 1)]
     assert "4: the image file is empty\n  cat/2.png\n" in cli("rejects", tmp_path / "d").stdout
@@ -253,7 +267,7 @@ def test_a_sheet_holds_the_picture_and_overwrites_nothing(kinds, tmp_path, monke
 def as_fed(folder, run, view, transforms):
     with Run(run, loader=Loader(view, 1, transforms=transforms)):
         pass
-    record, feed = feed_for(run, folder)
+    record, feed = feed_for(run, Dataset(folder))
     chosen, _ = recorded_transforms(record, feed, None)
     tiles = transformed_tiles(run_view(Dataset(folder), feed), feed, chosen, 0)
     assert cli_json("show", folder, "--run", run, "--out", run / "a.png")["samples"] == len(tiles)

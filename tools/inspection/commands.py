@@ -9,8 +9,18 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ...pipeline.errors import ShardlineError
+from ...pipeline.remote.urls import Place
 from ...training.recipes import named_recipe
-from ..common import PATH, POSITIVE, json_option, print_json, print_report, printable, where_option
+from ..common import (
+    PATH,
+    PLACE,
+    POSITIVE,
+    json_option,
+    print_json,
+    print_report,
+    printable,
+    where_option,
+)
 from ..tables import print_table
 from .report import statistics_lines
 
@@ -19,7 +29,7 @@ if TYPE_CHECKING:
 
 _EXAMPLES = 3
 
-_dataset_argument = click.argument("dataset", type=PATH)
+_dataset_argument = click.argument("dataset", type=PLACE)
 recipe_option = click.option(
     "--recipe", "code", metavar="FILE.py:NAME", help="Needed to run transforms of your own."
 )
@@ -27,14 +37,14 @@ recipe_option = click.option(
 _log = logging.getLogger(__name__)
 
 
-def _open(dataset: Path, where: str | None, limit: int | None = None) -> "Dataset":
+def _open(dataset: Place, where: str | None, limit: int | None = None) -> "Dataset":
     from ...pipeline import Dataset
 
     data = Dataset(dataset).where(where) if where else Dataset(dataset)
     return data.take(range(len(data))[:limit]) if limit else data
 
 
-def _some(dataset: Path, where: str | None, limit: int | None = None) -> "Dataset":
+def _some(dataset: Place, where: str | None, limit: int | None = None) -> "Dataset":
     if not len(data := _open(dataset, where, limit)):
         raise ShardlineError(f"No sample of {dataset} matches --where.")
     return data
@@ -43,14 +53,14 @@ def _some(dataset: Path, where: str | None, limit: int | None = None) -> "Datase
 @click.command()
 @_dataset_argument
 @where_option
-@click.option("--against", type=PATH, metavar="OTHER", help="Find the samples that OTHER has too.")
+@click.option("--against", type=PLACE, metavar="OTHER", help="Find the samples that OTHER has too.")
 @click.option("--against-where", metavar="SQL", help="Use only these samples of OTHER.")
 @click.option("--exact", is_flag=True, help="Read all of each array, and not about 256 MiB of it.")
 @json_option
 def stats(
-    dataset: Path,
+    dataset: Place,
     where: str | None,
-    against: Path | None,
+    against: Place | None,
     against_where: str | None,
     exact: bool,
     as_json: bool,
@@ -75,7 +85,7 @@ def stats(
 @where_option
 @click.option("--count", "-n", type=POSITIVE, default=10, help="Samples to list.")
 @json_option
-def head(dataset: Path, where: str | None, count: int, as_json: bool) -> None:
+def head(dataset: Place, where: str | None, count: int, as_json: bool) -> None:
     """List the first samples."""
     from .listing import describe_samples
     from .reading import class_name
@@ -112,7 +122,7 @@ def _cell(value: Any) -> object:
 @recipe_option
 @json_option
 def show(
-    dataset: Path,
+    dataset: Place,
     out: Path | None,
     where: str | None,
     count: int | None,
@@ -149,7 +159,7 @@ def show(
     else:
         from .fed import feed_for, recorded_transforms, run_view, transformed_tiles
 
-        record, feed = feed_for(run, dataset)
+        record, feed = feed_for(run, data)
         transforms, warning = recorded_transforms(
             record, feed, named_recipe(code) if code else None
         )
@@ -166,7 +176,7 @@ def show(
 @where_option
 @click.option("--count", "-n", type=POSITIVE, help="Only the first so many.  [default: all]")
 @json_option
-def extract(dataset: Path, out: Path, where: str | None, count: int | None, as_json: bool) -> None:
+def extract(dataset: Place, out: Path, where: str | None, count: int | None, as_json: bool) -> None:
     """Write samples out as ordinary files, with a list of their labels and sources."""
     from .extraction import LIST_NAME, extract_samples
 
@@ -178,7 +188,7 @@ def extract(dataset: Path, out: Path, where: str | None, count: int | None, as_j
 @_dataset_argument
 @click.option("--all", "everything", is_flag=True, help=f"List each, not {_EXAMPLES} for a reason.")
 @json_option
-def rejects(dataset: Path, everything: bool, as_json: bool) -> None:
+def rejects(dataset: Place, everything: bool, as_json: bool) -> None:
     """Show what packing left out, grouped by reason."""
     from .rejects import group_rejects
 

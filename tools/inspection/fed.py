@@ -13,7 +13,7 @@ from ...pipeline.errors import ShardlineError
 from ...pipeline.format.fields import is_reserved
 from ...pipeline.format.index import SOURCE
 from ...pipeline.transforms.base import StockTransform
-from ...training.lineage.tracing import FedStep, recorded_feeds
+from ...training.lineage.tracing import FedStep, dataset_names, recorded_feeds
 from ...training.recipe import Recipe
 from ...training.recipes import RECIPES, built_in_recipe, recipe_name
 from ...training.run_folder import RunFolder
@@ -74,8 +74,9 @@ def step_tiles(fed: FedStep, rows: slice, chosen: list[Transform]) -> list[Tile]
             rank=rank,
             world_size=ranks,
         )
-        loader.load_state_dict(fed.feed["state"] | {"epoch": fed.epoch, "position": fed.start})
-        return next(iter(loader))
+        loader.load_state_dict(fed.feed["state"])
+        # Not by iterating, which would begin to download the shards of later steps.
+        return loader._load(fed.epoch, None, range(fed.start, fed.start + 1))[0]
 
     if all(isinstance(each, StockTransform) for each in chosen):
         # As one of as many ranks as there are rows, a loader reads that row alone.
@@ -83,11 +84,12 @@ def step_tiles(fed: FedStep, rows: slice, chosen: list[Transform]) -> list[Tile]
     return _tiles(fed.loader._data, [load(0, 1)])[rows]  # A user's transform may mix rows.
 
 
-def feed_for(run: Path, dataset: Path) -> tuple[dict[str, Any], dict[str, Any]]:
-    """A run's record, and the phase that trained on `dataset`, or else the last."""
+def feed_for(run: Path, data: Dataset) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A run's record, and the phase that trained on `data`, or else the last."""
     record = RunFolder(run).record()
-    feeds, fingerprint = recorded_feeds(RunFolder(run), record), Dataset(dataset).fingerprint
-    own = [feed for feed in feeds if feed["dataset"]["fingerprint"] == fingerprint]
+    feeds, (pack,) = recorded_feeds(RunFolder(run), record), data._store.packs
+    commits = {commit["fingerprint"] for commit in pack.manifest.history()}
+    own = [feed for feed in feeds if any(x["fingerprint"] in commits for x in feed["datasets"])]
     return record, (own or feeds)[-1]
 
 
@@ -126,7 +128,13 @@ def _tiles(data: Dataset, batches: Iterable[Batch]) -> list[Tile]:
     for batch in batches:
         index = batch["index"].tolist()
         fields = dict(data.fields)
-        for row, source in enumerate(data.take(index).column(SOURCE).to_pylist()):
+        sources = data.take(index).column(SOURCE).to_pylist()
+        if len(data._store.packs) > 1:
+            owners = dataset_names(data, batch["index"].numpy())
+            sources = [
+                f"{Path(x).name}: {source}" for x, source in zip(owners, sources, strict=True)
+            ]
+        for row, source in enumerate(sources):
             sample = {
                 name: _plain(values[row])
                 for name, values in batch.items()

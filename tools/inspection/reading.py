@@ -77,6 +77,24 @@ def stored_parts(data: Dataset, name: str) -> Iterator[tuple[pa.StructArray, Int
         yield batch[0].flatten(), np.asarray(batch[0].value_lengths(), np.int64)
 
 
+def stored_sizes(data: Dataset, name: str) -> Integers:
+    """Each sample's bytes, in stored order."""
+    sizes = [
+        np.add.reduceat(np.asarray(parts.field("size"), np.int64), counts.cumsum() - counts)
+        for parts, counts in stored_parts(data, name)
+    ]
+    return np.concatenate([np.zeros(0, np.int64), *sizes])
+
+
+def some_positions(data: Dataset, count: int) -> Integers:
+    """At random, since data often has a period. Remote data gives whole shards, and so few."""
+    random = np.random.default_rng(0)
+    if data._store.cache is None:
+        return np.sort(random.choice(len(data), count, replace=False))
+    turns = random.permutation(len(data._store.owners))[data._shards(np.arange(len(data)))]
+    return np.sort(np.argsort(turns, kind="stable")[:count])
+
+
 def stored_shapes(data: Dataset, name: str) -> Integers:
     """A row for each sample, in stored order."""
     axes = len(data.fields[name].shape or ())

@@ -1,20 +1,21 @@
 """What packing left out, by reason."""
 
 import json
-from pathlib import Path
+from itertools import islice
 from typing import Any
 
 from ...pipeline.errors import ShardlineError
 from ...pipeline.format.manifest import REJECTS_NAME, Manifest
+from ...pipeline.remote.urls import Place
 
 
-def group_rejects(folder: Path, examples: int | None) -> list[dict[str, Any]]:
+def group_rejects(folder: Place, examples: int | None) -> list[dict[str, Any]]:
     """The commonest reason first, each with up to so many `examples`, or with all."""
-    if not Manifest.read(folder).rejected:
+    if not (count := Manifest.read(folder).rejected):
         return []
     groups: dict[str, dict[str, Any]] = {}
     with (folder / REJECTS_NAME).open("rb") as lines:
-        for number, line in enumerate(lines, 1):
+        for number, line in enumerate(islice(lines, count), 1):  # A killed append leaves more.
             try:
                 reject = {key: json.loads(line)[key] for key in ("source", "reason")}
                 reason = reject["reason"].partition(":")[0]  # Details follow a colon.

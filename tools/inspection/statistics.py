@@ -21,8 +21,9 @@ from .reading import (
     is_writing,
     read_arrays,
     scalar_columns,
-    stored_parts,
+    some_positions,
     stored_shapes,
+    stored_sizes,
 )
 
 READ_BYTES = 1 << 28  # Of each array field, unless all is asked for.
@@ -81,10 +82,6 @@ def _counted(counts: Mapping[Any, int], field: Field | None = None) -> dict[str,
 
 def _sizes(data: Dataset, name: str) -> dict[str, Any]:
     field = data.fields[name]
-    sizes = [
-        np.add.reduceat(np.asarray(parts.field("size"), np.int64), counts.cumsum() - counts)
-        for parts, counts in stored_parts(data, name)
-    ]
     facts: dict[str, Any] = {}
     if field.is_array:
         shapes = stored_shapes(data, name)
@@ -95,7 +92,7 @@ def _sizes(data: Dataset, name: str) -> dict[str, Any]:
                 facts[label] = distribution(axis)
         if field.type == "sequence":
             facts["all_steps"] = int(shapes[:, 0].sum())
-    return facts | {"bytes": distribution(np.concatenate(sizes))}
+    return facts | {"bytes": distribution(stored_sizes(data, name))}
 
 
 def _axis_names(name: str, field: Field) -> list[str]:
@@ -157,8 +154,7 @@ def _pieces(data: Dataset, name: str, size: float, wanted: float) -> Iterator[ND
     count = math.ceil(len(data) * share)
     if is_sequence:
         count = max(count, min(len(data), _FEWEST_SEQUENCES))
-    # At random, since data often repeats with some period, as classes dealt in turn do.
-    positions = np.sort(np.random.default_rng(0).choice(len(data), count, replace=False))
+    positions = some_positions(data, count)
     if not is_sequence:
         for arrays in read_arrays(data, name, positions, size / len(data)):
             is_list = isinstance(arrays, list)

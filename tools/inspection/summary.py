@@ -1,27 +1,27 @@
 """`shardline info` and `shardline verify`."""
 
 from dataclasses import asdict
-from pathlib import Path
 
 import click
 
 from ...pipeline.format.fields import Field, field_to_json
 from ...pipeline.format.manifest import REJECTS_NAME, Manifest
+from ...pipeline.remote.urls import Place
 from ...pipeline.units import format_bytes
-from ..common import PATH, json_option, print_json, print_report, printable
+from ..common import PLACE, json_option, print_json, print_report, printable
 
 _MAX_LINES = 50
 
 
 @click.command()
-@click.argument("dataset", type=PATH)
+@click.argument("dataset", type=PLACE)
 @json_option
-def info(dataset: Path, as_json: bool) -> None:
+def info(dataset: Place, as_json: bool) -> None:
     """Summarise a dataset from its manifest."""
     print_summary(dataset, Manifest.read(dataset), as_json)
 
 
-def print_summary(dataset: Path, manifest: Manifest, as_json: bool) -> None:
+def print_summary(dataset: Place, manifest: Manifest, as_json: bool) -> None:
     summary: dict[str, object] = {
         "dataset": str(dataset),
         "kind": manifest.kind,
@@ -31,6 +31,8 @@ def print_summary(dataset: Path, manifest: Manifest, as_json: bool) -> None:
         "shards": len(manifest.shards),
         "rejected": manifest.rejected,
     }
+    if manifest.earlier or as_json:
+        summary["commits"] = len(manifest.earlier) + 1
     if as_json:
         summary["bytes"] = manifest.size
         summary["fields"] = {name: field_to_json(field) for name, field in manifest.fields.items()}
@@ -58,9 +60,9 @@ def _describe(field: Field) -> str:
 
 
 @click.command()
-@click.argument("dataset", type=PATH)
+@click.argument("dataset", type=PLACE)
 @json_option
-def verify(dataset: Path, as_json: bool) -> None:
+def verify(dataset: Place, as_json: bool) -> None:
     """Check every file against its hash, and name the damaged shards and samples."""
     from tqdm import tqdm
 

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import click
 
+from ...pipeline.remote.urls import Place
 from ...training.recipes import named_recipe
 from ...training.run_folder import RunFolder
-from ..common import PATH, POSITIVE, json_option, print_json, printable
+from ..common import PATH, PLACE, POSITIVE, json_option, print_json, printable
 from ..inspection.commands import recipe_option
 from ..tables import print_table
 
@@ -21,7 +22,13 @@ _log = logging.getLogger(__name__)
 @click.option("--out", type=PATH, help="With --step: draw the samples into this .png or .jpg.")
 @click.option("--plain", is_flag=True, help="Draw them as stored, not as the model got them.")
 @recipe_option
-@click.option("--data", "moved", type=PATH, multiple=True, help="The dataset, if it has moved.")
+@click.option(
+    "--data",
+    "moved",
+    type=PLACE,
+    multiple=True,
+    help="A dataset that has moved, or whose URL needs a secret.",
+)
 @json_option
 def trace(
     folder: Path,
@@ -30,7 +37,7 @@ def trace(
     out: Path | None,
     plain: bool,
     code: str | None,
-    moved: tuple[Path, ...],
+    moved: tuple[Place, ...],
     as_json: bool,
 ) -> None:
     """Find the samples of a step, or the steps that saw a file. Steps count from 1."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from ...pipeline import Dataset
 from ...pipeline.errors import ShardlineError
 from ...pipeline.format.manifest import MANIFEST_NAME, REJECTS_NAME, Manifest
+from ...pipeline.remote.urls import Place
 from ...training.lineage.listing import name_under
 from ...training.lineage.rows import Row, read_row
 from ...training.lineage.searching import FolderSearch
@@ -62,16 +63,19 @@ class Catalogue:
         data = Dataset(self.dataset_folder(name))
         return data.where(where) if where else data
 
-    def checked_dataset(self, folder: Path) -> Path:
+    def checked_dataset(self, place: Place) -> Path:
         """Its shards may be links, or tars that were indexed where they lie."""
-        for path in (folder, folder / MANIFEST_NAME, folder / REJECTS_NAME):
+        folder = self.checked(place)
+        for path in (folder / MANIFEST_NAME, folder / REJECTS_NAME):
             self.checked(path)
         for shard in Manifest.read(folder).shards:
             for file in shard.files.values():
                 self.checked(file.path(folder))
         return folder
 
-    def checked(self, path: Path) -> Path:
+    def checked(self, path: Place) -> Path:
+        if not isinstance(path, Path):
+            raise OutsideError(f"{path} is remote, and the page reads only the served folders.")
         if not self._holds(path):
             raise OutsideError(
                 f"{path} leads outside the served folders. To see it, name the folder that it "

@@ -2,17 +2,18 @@
 
 import io
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ...pipeline import Loader, transforms
 from ...pipeline.files import hash_json, write_atomically
+from ...pipeline.packs import Pack
 from ...pipeline.transforms.base import describe_transform
 from ..run_folder import RunFolder
-from .graph import Node, chain, described_nodes, node
-from .recording import describe_data
+from .graph import Node, described_nodes, extend, node
 
 WEIGHTS = "_weights"  # Beside a view's own arrays.
 
@@ -21,7 +22,7 @@ def record_feed(
     run: RunFolder, loader: Loader, start: Mapping[str, Any], first_step: int
 ) -> dict[str, Any]:
     """From `first_step` on, each step takes the next batch after the epoch and position `start`."""
-    data, manifest = loader._data, loader._data._store.manifest
+    data = loader._data
     state = loader.state_dict() | {key: start[key] for key in ("epoch", "position")}
     view, positions = data._saved()
     # Differences are mostly 1, and so shrink to almost nothing.
@@ -36,9 +37,11 @@ def record_feed(
         write_atomically(run.view_path(key), file.getvalue())
     return {
         "first_step": first_step,
-        "data": describe_data(data),
-        "dataset": {"fingerprint": manifest.fingerprint, "relative_path": _relative(run, loader)},
-        "packed": manifest.made,
+        "datasets": [
+            _describe_pack(pack)
+            | {"relative_path": _relative(run, pack), "packed": pack.manifest.made}
+            for pack in data._store.packs
+        ],
         "view": view,
         "arrays": key,
         "loader": loader._arguments,
@@ -48,32 +51,48 @@ def record_feed(
 
 
 def describe_graph(loaders: Sequence[Loader]) -> list[Node]:
-    """A chain for each loader, in the order given."""
+    """From each loader's sources to its batches, in the order given."""
     graph: list[Node] = []
     for loader in loaders:
-        data, manifest = loader._data, loader._data._store.manifest
-        order = loader.state_dict()["order"]
-        source = {
-            "path": str(data._folder),
-            "fingerprint": manifest.fingerprint,
-            "samples": manifest.samples,
-        }
-        nodes = [
-            node("source", manifest.kind, source),
-            *described_nodes("view", data._views),
-            # Runs that differ only in their seed have the same pipeline.
-            node(
-                "order",
-                order["kind"],
-                {k: v for k, v in order.items() if k not in ("kind", "seed")},
-            ),
-            *described_nodes(
-                "transform", [each["transform"] for each in _describe_transforms(loader)]
-            ),
-            node("batch", "batch", {k: loader._arguments[k] for k in ("batch_size", "drop_last")}),
-        ]
-        graph += chain(nodes, len(graph))
+        _add_views(graph, iter(loader._data._store.packs), loader._data._views)
+        order = _seedless(loader.state_dict()["order"])
+        described = [each["transform"] for each in _describe_transforms(loader)]
+        batch = {key: loader._arguments[key] for key in ("batch_size", "drop_last")}
+        extend(graph, [node("order", order.pop("kind"), order)])
+        extend(graph, [*described_nodes("transform", described), node("batch", "batch", batch)])
     return graph
+
+
+def _add_views(
+    graph: list[Node], packs: Iterator[Pack], views: Sequence[Mapping[str, Any]]
+) -> None:
+    """A mix is a view's first step, and holds the views of its parts."""
+    if views and views[0]["name"] == "mix":
+        mix, *views = views
+        ends = []
+        for part in mix["parts"]:
+            _add_views(graph, packs, part)
+            ends.append(len(graph) - 1)
+        graph.append(node("view", "mix", {"weights": mix["weights"]}, ends))
+    else:
+        pack = next(packs)
+        graph.append(node("source", pack.manifest.kind, _describe_pack(pack)))
+    extend(graph, described_nodes("view", views))
+
+
+def _seedless(order: Mapping[str, Any]) -> dict[str, Any]:
+    """Runs that differ only in their seed have the same pipeline."""
+    parts = {"parts": list(map(_seedless, order["parts"]))} if "parts" in order else {}
+    return {key: value for key, value in order.items() if key != "seed"} | parts
+
+
+def _describe_pack(pack: Pack) -> dict[str, Any]:
+    manifest = pack.manifest
+    return {
+        "path": str(pack.folder),
+        "fingerprint": manifest.fingerprint,
+        "samples": manifest.samples,
+    }
 
 
 def _describe_transforms(loader: Loader) -> list[dict[str, Any]]:
@@ -88,9 +107,11 @@ def _describe_transforms(loader: Loader) -> list[dict[str, Any]]:
     ]
 
 
-def _relative(run: RunFolder, loader: Loader) -> str | None:
+def _relative(run: RunFolder, pack: Pack) -> str | None:
     """Finds the data again after the folder that holds both has moved."""
+    if not isinstance(pack.folder, Path):
+        return None
     try:
-        return os.path.relpath(loader._data._folder.resolve(), run.path.resolve())
+        return os.path.relpath(pack.folder.resolve(), run.path.resolve())
     except ValueError:  # They are on two of Windows' drives.
         return None

@@ -24,9 +24,10 @@ def described_nodes(stage: str, descriptions: Iterable[Mapping[str, Any]]) -> li
     ]
 
 
-def chain(nodes: Iterable[Node], first: int = 0) -> list[Node]:
-    """Each feeds the next. `first` is the first one's number in the graph."""
-    return [each | {"inputs": [first + i - 1] if i else []} for i, each in enumerate(nodes)]
+def extend(graph: list[Node], nodes: Iterable[Node]) -> None:
+    """Add nodes that are each fed by the one before."""
+    for each in nodes:
+        graph.append(each | {"inputs": [len(graph) - 1]})
 
 
 def pipeline_mark(graph: Sequence[Node]) -> str:

@@ -77,7 +77,8 @@ def describe_parallelism(ranks: int) -> dict[str, Any]:
 
 
 def describe_data(data: "Dataset") -> dict[str, Any]:
-    return {"path": str(data._folder), "fingerprint": data.fingerprint, "samples": len(data)}
+    path = " + ".join(str(pack.folder) for pack in data._store.packs)  # A mix has several.
+    return {"path": path, "fingerprint": data.fingerprint, "samples": len(data)}
 
 
 def describe_origin(init: Path) -> dict[str, Any]:

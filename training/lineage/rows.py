@@ -6,12 +6,13 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from itertools import count
 from pathlib import PurePath
 from typing import Any
 
 from ...pipeline.errors import ShardlineError
 from ..run_folder import RunFolder
-from .graph import Node, chain, described_nodes, node, pipeline_mark, pipeline_parameters
+from .graph import Node, described_nodes, extend, node, pipeline_mark, pipeline_parameters
 
 Value = str | int | float | bool
 Row = dict[str, Value]  # A missing value has no entry.
@@ -97,9 +98,10 @@ def _add_progress(record: dict[str, Any], run: RunFolder) -> None:
 
 def _plain_pipeline(record: Mapping[str, Any]) -> list[Node]:
     """For a record that holds no graph."""
-    source = node("source", "dataset", record["data"]["train"])
+    graph = [node("source", "dataset", record["data"]["train"])]
     batch = node("batch", "batch", {"batch_size": record["execution"]["global_batch"]})
-    return chain([source, *described_nodes("transform", record["transforms"]), batch])
+    extend(graph, [*described_nodes("transform", record["transforms"]), batch])
+    return graph
 
 
 def _row(record: Mapping[str, Any]) -> Row:
@@ -143,10 +145,13 @@ def _row(record: Mapping[str, Any]) -> Row:
 
 def _details(record: Mapping[str, Any]) -> Row:
     launch = record.get("launches", [{}])[-1]
+    packed = [each["packed"] for each in record.get("feeds", [{}])[-1].get("datasets", [])]
     details = {
         "origin": record.get("init"),
         "code": (launch.get("code") or {}) | {"recipe_file": record.get("recipe_file")},
-        "packed": record.get("feeds", [{}])[-1].get("packed"),
+        "packed": packed[0]
+        if len(packed) == 1
+        else dict(zip(map(str, count(1)), packed, strict=False)),
         "library": launch.get("libraries"),
         "hardware": launch.get("hardware"),
     }

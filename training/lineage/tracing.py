@@ -13,15 +13,15 @@ import numpy as np
 from ...pipeline import Dataset, Loader
 from ...pipeline.errors import ShardlineError
 from ...pipeline.format.index import SOURCE
-from ...pipeline.format.manifest import MANIFEST_NAME, Manifest
+from ...pipeline.format.manifest import MANIFEST_NAME
 from ...pipeline.kernels import Integers
+from ...pipeline.packs import Pack
+from ...pipeline.remote.urls import Place, Url, place_of
 from ..run_folder import RunFolder
 from .feeds import WEIGHTS
 from .rows import read_run, reading
 
 _CHUNK = 1 << 20  # Positions at a time.
-
-Guard = Callable[[Path], Path]
 
 
 @dataclass(frozen=True)
@@ -48,9 +48,9 @@ class Trace:
     def __init__(
         self,
         run: RunFolder,
-        moved: Sequence[Path] = (),
-        check_file: Guard = lambda path: path,
-        check_dataset: Guard = lambda path: path,
+        moved: Sequence[Place] = (),
+        check_file: Callable[[Path], Path] = lambda path: path,
+        check_dataset: Callable[[Place], Place] = lambda place: place,
     ) -> None:
         self._run = run
         self._moved = moved
@@ -81,7 +81,8 @@ class Trace:
     def source(self, name: str) -> list[dict[str, Any]]:
         """A record for each time that a step was fed a sample of this source."""
         loaders = [self._loader(feed) for feed in self._feeds]
-        condition = _source_condition(name, [Dataset(loader._data._folder) for loader in loaders])
+        packs = [pack for loader in loaders for pack in loader._data._store.packs]
+        condition = _source_condition(name, packs)
         ends = [*self._first_steps[1:], self.last_step + 1]
         found = []
         for feed, loader, end in zip(self._feeds, loaders, ends, strict=True):
@@ -105,11 +106,11 @@ class Trace:
 
     def _loader(self, feed: Mapping[str, Any]) -> Loader:
         with reading(self._run):
-            folder, arrays = self._find_dataset(feed), self._arrays(feed["arrays"])
+            packs = [self._find_pack(dataset) for dataset in feed["datasets"]]
+            arrays = self._arrays(feed["arrays"])
             weights = arrays.pop(WEIGHTS, None)
-            data = Dataset._restored(
-                folder, feed["view"], {n: x.cumsum() for n, x in arrays.items()}
-            )
+            positions = {name: differences.cumsum() for name, differences in arrays.items()}
+            data = Dataset._restored(packs, feed["view"], positions)
             loader = Loader(
                 data,
                 **feed["loader"],
@@ -122,24 +123,25 @@ class Trace:
             loader.load_state_dict(feed["state"])  # Refuses another view, or another order.
         return loader
 
-    def _find_dataset(self, feed: Mapping[str, Any]) -> Path:
-        recorded, relative = Path(feed["data"]["path"]), feed["dataset"]["relative_path"]
-        beside = [Path(os.path.normpath(self._run.path.resolve() / relative))] if relative else []
-        cause = "is gone"
-        for folder in [*self._moved, *beside, recorded]:
-            if folder in self._moved or (folder / MANIFEST_NAME).exists():
-                if (
-                    Manifest.read(self._check_dataset(folder)).fingerprint
-                    == feed["dataset"]["fingerprint"]
-                ):
-                    return folder
-                cause = (
-                    f"has the fingerprint {feed['dataset']['fingerprint']}, and {folder} has not"
-                )
+    def _find_pack(self, dataset: Mapping[str, Any]) -> Pack:
+        """As it was when the run took it, whatever has been appended since."""
+        fingerprint, cause = dataset["fingerprint"], "is gone"
+        for place in [*self._moved, *self._recorded_places(dataset)]:
+            pack = Pack.open(self._check_dataset(place)).as_of([fingerprint])
+            if pack.manifest.fingerprint == fingerprint:
+                return pack
+            cause = f"has the fingerprint {fingerprint}, and {place} has not"
         raise ShardlineError(
-            f"The dataset that {self._run.path} trained on, {recorded}, {cause}. "
+            f"The dataset that {self._run.path} trained on, {dataset['path']}, {cause}. "
             "If it has moved, name it with --data."
         )
+
+    def _recorded_places(self, dataset: Mapping[str, Any]) -> list[Place]:
+        if isinstance(recorded := place_of(dataset["path"]), Url):
+            return [recorded]
+        relative = dataset["relative_path"]
+        beside = [Path(os.path.normpath(self._run.path.resolve() / relative))] if relative else []
+        return [folder for folder in [*beside, recorded] if (folder / MANIFEST_NAME).exists()]
 
     def _arrays(self, key: str | None) -> dict[str, Any]:
         if key is None:
@@ -161,11 +163,18 @@ def recorded_feeds(run: RunFolder, record: Mapping[str, Any]) -> list[dict[str, 
     return list(record["feeds"])
 
 
+def dataset_names(data: Dataset, index: Integers) -> list[str]:
+    """Which of a mix's datasets each sample is from."""
+    return [str(data._store.owners[shard].folder) for shard in data._shards(index).tolist()]
+
+
 def _describe(feed: Mapping[str, Any], loader: Loader, index: Integers) -> list[dict[str, Any]]:
     chosen = loader._data.take(index)
     columns = {"index": index.tolist(), "source": chosen.column(SOURCE).to_pylist()}
     if "windowing" in feed["view"]:
         columns["start"] = chosen.column("_start").to_pylist()
+    if len(feed["datasets"]) > 1:
+        columns["dataset"] = dataset_names(loader._data, index)
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
@@ -187,11 +196,12 @@ def _walk(
         step, epoch, first = step + len(starts), epoch + 1, 0
 
 
-def _source_condition(name: str, datasets: Sequence[Dataset]) -> str:
+def _source_condition(name: str, packs: Sequence[Pack]) -> str:
     """The source of that very name. Else those that are in that file, or at a longer path to it."""
     text = "'" + name.replace("'", "''") + "'"
     # A file of several samples gives each a name such as FILE:3.
     slashed, own = f"'/' || {SOURCE}", f"'/' || {text}"
+    datasets = [Dataset._restored([pack], {"views": []}, {}) for pack in packs]
     for condition in [
         f"{SOURCE} = {text}",
         " OR ".join(f"contains({slashed} || '/', {own} || '{mark}')" for mark in "/:"),

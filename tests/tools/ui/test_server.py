@@ -87,6 +87,24 @@ def test_nothing_outside_is_served(ask, served):
         shutil.rmtree(links)
 
 
+def test_nothing_remote_is_fetched(ask, served, web, tmp_path):
+    write(tmp_path / "data", words(2))
+    with Run(served / "remote" / "run", loader=Loader(Dataset(f"{web.url}/data"), 1)) as run:
+        run.log(1, loss=1)
+    tar = f"{web.url}/data/shard-000000.tar"
+    cli(
+        "pack", "webdataset", tar, "--in-place", "--workers", 1, "--out", served / "remote" / "data"
+    )
+    web.requests.clear()
+    try:
+        for path in ("/api/step?run=remote/run&step=1", "/api/samples?dataset=remote/data"):
+            status, text = ask(path)
+            assert (status, "is remote" in text) == (404, True)
+        assert not web.requests
+    finally:
+        shutil.rmtree(served / "remote")
+
+
 @pytest.mark.parametrize(
     ("path", "body"),
     [

@@ -18,7 +18,7 @@ class Tiny(Recipe):
         batch_size = 4
         holdout = 0.2
         threads = 1
-        fails_on: int = -1
+        fails_on: int = 1000
         journal: str = ""
 
     def model(self):

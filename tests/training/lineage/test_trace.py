@@ -145,6 +145,58 @@ def test_a_source_is_found_by_its_file(tmp_path):
         assert [each["step"] for each in found] == steps
 
 
+def test_a_mix(data, tmp_path):
+    other = write(tmp_path / "other", [each | {"number": -1 - each["number"]} for each in words(9)])
+    mix = Dataset.mix([data.where("number > 4"), Dataset(other)], [1, 2])
+    fit(
+        Tiny,
+        mix,
+        run := tmp_path / "runs" / "a",
+        steps=8,
+        journal=str(tmp_path / "fed"),
+    )
+    for step, fed in enumerate(fed_numbers(tmp_path / "fed"), 1):
+        samples = traced(run, step)
+        assert numbers(samples) == [max(number, -1 - number) for number in fed]
+        assert [each["dataset"] == str(other) for each in samples] == [x < 0 for x in fed]
+    assert traced(run, 8, "--out", tmp_path / "a.png") == samples
+    found = cli_json("runs", "trace", run, "--source", "item 6")
+    batches = enumerate(fed_numbers(tmp_path / "fed"), 1)
+    assert [x["step"] for x in found] == [
+        step for step, fed in batches for x in fed if x in (6, -7)
+    ]
+    row = cli_json("runs", "show", run)
+    start = [(node["name"], node["inputs"]) for node in row["record"]["pipeline"][:4]]
+    assert start == [("custom", []), ("where", [0]), ("custom", []), ("mix", [1, 2])]
+    fit(Tiny, mix, run.with_name("b"), steps=1, seed=1)
+    assert cli_json("runs", "show", run.with_name("b"))["pipeline"] == row["pipeline"]
+
+
+def test_a_url(tmp_path, web):
+    write(tmp_path / "data", words(60), shard_size=30_000)
+    run, journal = tmp_path / "run", tmp_path / "fed"
+    fit(Tiny, f"{web.url}/data", run, steps=20, journal=str(journal))
+    assert cli_json("runs", "show", run)["pipeline/order"] == "blocks"
+    assert [numbers(traced(run, step)) for step in range(1, 21)] == fed_numbers(journal)
+    here = traced(run, 9, "--data", tmp_path / "data", "--out", tmp_path / "a.png")
+    assert here == traced(run, 9, "--out", tmp_path / "b.png")
+    assert (tmp_path / "a.png").read_bytes() == (tmp_path / "b.png").read_bytes()
+
+
+def test_an_append_changes_no_trace(tmp_path):
+    pack = ["pack", "synth-words", "--count", 8, "--workers", 1, "--out", tmp_path / "data"]
+    cli(*pack)
+    data = Dataset(tmp_path / "data")
+    with Run(run := tmp_path / "run", loader=(loader := Loader(data, 3))):
+        fed = [data.take(batch["index"]).column("_source").to_pylist() for batch in loader]
+    cli(*pack, "--seed", 1, "--append")
+    assert cli_json("info", tmp_path / "data")["commits"] == 2
+    assert [[each["source"] for each in traced(run, step)] for step in (1, 2, 3)] == fed
+    assert (
+        cli_json("show", tmp_path / "data", "--run", run, "--out", run / "a.png")["samples"] == 16
+    )
+
+
 def test_data_may_move_but_not_change(data, tmp_path):
     shutil.copytree(tmp_path / "data", tmp_path / "project" / "data")
     fit(Tiny, tmp_path / "project" / "data", tmp_path / "project" / "run")
@@ -159,7 +211,7 @@ def test_data_may_move_but_not_change(data, tmp_path):
     next((run / "views").iterdir()).write_bytes(b"PK\x03\x04")
     result = cli("runs", "trace", run, "--step", 3, "--data", tmp_path / "data", status=1)
     assert ".npz is damaged" in result.stderr
-    (run / "run.json").write_text((run / "run.json").read_text().replace('"dataset"', '"x"'))
+    (run / "run.json").write_text((run / "run.json").read_text().replace('"datasets"', '"x"'))
     assert "is damaged: KeyError" in cli("runs", "trace", run, "--step", 3, status=1).stderr
 
 
