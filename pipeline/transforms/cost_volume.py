@@ -4,6 +4,7 @@ import math
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -61,9 +62,23 @@ class CostVolume(StockTransform):
             for i in range(count)
             for start in range(0, height, _BAND)
         ]
-        with ThreadPoolExecutor(torch.get_num_threads()) as threads:
-            list(threads.map(lambda band: fill_costs(*band), bands))
+        _fill_bands(bands, torch.get_num_threads())
         return torch.from_numpy(costs).movedim(3, 1), torch.from_numpy(guide).movedim(3, 1)
+
+
+def _fill_bands(bands: list[Any], threads: int) -> None:
+    """The calling thread works too, and nobody is woken between bands."""
+    remaining = iter(bands)
+
+    def work() -> None:
+        for band in remaining:
+            fill_costs(*band)
+
+    with ThreadPoolExecutor(threads) as pool:
+        others = [pool.submit(work) for _ in range(min(threads, len(bands)) - 1)]
+        work()
+        for other in others:
+            other.result()
 
 
 def _aligned(shape: tuple[int, ...], allocate: Allocate) -> Floats:

@@ -47,7 +47,8 @@ def noise(size, count=1):
 
 
 @pytest.mark.parametrize("size", [(1, 1), (2, 3), (7, 40), (131, 9), (6, 256), (5, 301)])
-def test_both_cost_volumes_equal_the_plain_one(size):
+def test_both_cost_volumes_equal_the_plain_one(size, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     left, right = noise(size, 2)
     fused = CostVolume()({"left": left, "right": right})
     costs, guide = plain_costs(left[1].numpy(), right[1].numpy())
