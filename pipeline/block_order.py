@@ -35,6 +35,8 @@ class BlockOrder(Order):
         super().__init__(int(shard_sizes.sum()), True, seed)
         self.streams, self.window = streams, window
         self._sizes = shard_sizes[shard_sizes > 0]
+        self.shards = len(self._sizes)
+        self.mixed_shards = min(self.shards, streams * window)
         length, longer = divmod(self.size, streams)
         self._stream_places = np.arange(streams) * length + np.minimum(np.arange(streams), longer)
         self._layout = lru_cache(4)(self._lay_out)
@@ -57,8 +59,7 @@ class BlockOrder(Order):
         return np.asarray(layout.shard_samples[shards] + places - layout.shard_places[shards])
 
     def _lay_out(self, epoch: int) -> _Layout:
-        count = len(self._sizes)
-        shuffled = Order(count, True, self.seed).samples(epoch, np.arange(count))
+        shuffled = Order(self.shards, True, self.seed).samples(epoch, np.arange(self.shards))
         shard_places = self._sizes[shuffled].cumsum() - self._sizes[shuffled]
         # A shard on the border of two streams is a piece of each.
         pieces = np.union1d(shard_places, self._stream_places[self._stream_places < self.size])

@@ -1,5 +1,6 @@
 """Make a recipe's loaders, model and optimiser, and try them before any time is spent."""
 
+import logging
 from functools import partial
 from typing import Any
 
@@ -8,6 +9,7 @@ from torch import nn
 
 from ..pipeline import Dataset, Loader
 from ..pipeline.batch import Batch
+from ..pipeline.block_order import BlockOrder
 from ..pipeline.errors import ShardlineError
 from .accumulation import split_batch
 from .data import class_names
@@ -23,6 +25,8 @@ _ADVICE = {
     "view size is not compatible": "Use reshape or flatten for view, or set channels_last=false.",
     "more than 1 value per channel": "An epoch ended in a batch of one row. Set drop_last=true.",
 }
+
+_log = logging.getLogger(__name__)
 
 
 def recipe_loader(
@@ -66,6 +70,9 @@ def build_state(plan: Plan, workers: int, ranks: Ranks) -> tuple[TrainingState, 
     for each in filter(None, [loader, pretrain_loader]):
         # Machines with other caches would choose other orders, and other data is refused.
         each.load_state_dict(ranks.of_first(each.state_dict()))
+    for order in getattr(loader._order, "parts", [loader._order]):
+        if isinstance(order, BlockOrder):
+            _log.info("Shuffling %d of %d shards at a time.", order.mixed_shards, order.shards)
     torch.manual_seed(recipe.settings.seed % 2**64)
     model = recipe.model()
     recipe._calibrate(model, data.train)

@@ -54,7 +54,7 @@ def ffcv(crops, storage, threads):
     return loader.__iter__
 
 
-def tars(crops, storage, name):
+def bare_tars(crops, storage, name):
     """Tars of bare bytes, which spare a peer the .npy header."""
     folder = crops.folder / f"{name}-{storage}"
     with Writer(folder, shard_size="64MB") as writer:
@@ -66,7 +66,7 @@ def tars(crops, storage, name):
 def dali(crops, storage, threads):
     from nvidia.dali import Pipeline, fn, math, types
 
-    tars = tars(crops, storage, "dali")
+    tars = bare_tars(crops, storage, "dali")
     pipeline = Pipeline(BATCH_SIZE, threads, None, seed=0)
     with pipeline:
         image, number = fn.readers.webdataset(
@@ -123,7 +123,7 @@ def webdataset(crops, storage, threads, urls=None):
 
     data = (
         webdataset.WebDataset(
-            urls or tars(crops, storage, "webdataset"), shardshuffle=100, empty_check=False
+            urls or bare_tars(crops, storage, "webdataset"), shardshuffle=100, empty_check=False
         )
         .shuffle(1000)
         .map(partial(_decode_sample, storage))

@@ -67,7 +67,7 @@ def webdataset(crops, storage, threads):
     """It streams each shard with curl, and keeps nothing."""
     import s3fs
 
-    tars = [Path(tar) for tar in peers.tars(crops, storage, "webdataset")]
+    tars = [Path(tar) for tar in peers.bare_tars(crops, storage, "webdataset")]
     url = _upload(tars[0].parent, "webdataset")
     urls = [s3fs.S3FileSystem().url(f"{url}/{tar.name}", expires=86_400) for tar in tars]
     return peers.webdataset(crops, storage, threads, urls)

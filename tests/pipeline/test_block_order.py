@@ -30,6 +30,8 @@ def test_with_a_class_a_shard_a_batch_has_as_many_classes_as_shards_are_mixed():
     order = BlockOrder(np.full(64, 500), 0, 4, 4)
     classes = [len(set(batch // 500)) for batch in epoch(order).reshape(-1, 200)]
     assert (min(classes), max(classes)) == (16, 16)
+    whole = epoch(Order(order.size, True, 0)).reshape(-1, 200)
+    assert np.mean([len(set(batch // 500)) for batch in whole]) == pytest.approx(61, abs=1)
     assert set(epoch(order)[:200] // 500) != set(epoch(order, 1)[:200] // 500)
 
 
