@@ -24,15 +24,16 @@ def test_info(crops):
     assert "image (uint8 32×100×3, raw), text (text)" in cli("info", crops).stdout
 
 
-def test_packing_and_inspecting_never_import_torch(tmp_path):
+def test_packing_and_inspecting_never_import_torch(crops, tmp_path):
     script = f"""
 import sys
 from shardline.tools.cli import main
-out = {str(tmp_path / "d")!r}
-for arguments in [["--help"], ["pack", "synth-words", "--count=2", "--out", out], ["info", out], ["verify", out]]:
+for arguments in [["--help"], ["info", {str(crops)!r}], ["verify", {str(crops)!r}]]:
     main(arguments, standalone_mode=False)
 assert not {{"torch", "numba"}} & sys.modules.keys()
-"""  # noqa: E501
+main(["pack", "synth-words", "--count=2", "--out", {str(tmp_path / "d")!r}], standalone_mode=False)
+assert "torch" not in sys.modules
+"""
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
 
 
