@@ -55,11 +55,17 @@ class SynthStereoJob:
     def with_encoding(self, encoding: str) -> Self:
         return replace(self, encoding=encoding)
 
+    def sources(self) -> Iterator[str]:
+        return map(self._source, range(self.count))
+
     def load(self, positions: range) -> Iterator[Sample]:
         return map(self._sample, positions)
 
+    def _source(self, position: int) -> str:
+        return f"seed-{self.seed}/{position}"
+
     def _sample(self, position: int) -> Sample:
-        source = f"seed-{self.seed}/{position}"
+        source = self._source(position)
         rng = np.random.default_rng(int(hash_key(source)))
         values: dict[str, Any] = generate_pair(rng, self.size, self.max_disparity, self.clean)
         if self.encoding == "source":

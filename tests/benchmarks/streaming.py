@@ -78,7 +78,7 @@ def _litdata_pixels(sample):
 
 
 def litdata(crops, storage, threads):
-    os.environ["LITDATA_DISABLE_VERSION_CHECK"] = "1"
+    os.environ.update(LITDATA_DISABLE_VERSION_CHECK="1", AWS_ALLOW_HTTP="true")
     import litdata
     from litdata.streaming.cache import Cache
 

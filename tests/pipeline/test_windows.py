@@ -131,6 +131,12 @@ def test_stock_transforms_change_a_windows_frames_alike(tmp_path, backend):
     assert batch["move"][0].tolist() == [[1, 0], [0, 1]] * 3 + [[0, 0]]
 
 
+def test_a_whole_sequence_goes_through_a_transform_as_any_array(tmp_path):
+    data = Dataset(write(tmp_path / "d", [{"x": [[1, 2], [3, 4]]}], {"x": Field("sequence")}))
+    (batch,) = Loader(data, 1, transforms=[Flip("x", p=1)])
+    assert batch["x"][0].tolist() == [[2, 1], [4, 3]]
+
+
 def test_frames_of_several_sizes_come_as_a_list_until_resized(tmp_path):
     samples = [{"frames": np.full((3, side, side, 3), side, np.uint8)} for side in (4, 6)]
     windows = Dataset(write(tmp_path / "d", samples)).windows(4)

@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import save_file
 
 from shardline.pipeline import Dataset
-from shardline.training.policy.live import Policy
+from shardline.training import Policy
 from tests.support import cli, cli_json, folder_bytes, picture, resized
 
 FRAMES = np.stack([picture(n, 64, 96) for n in range(6)])

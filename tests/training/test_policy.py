@@ -7,8 +7,7 @@ import torch
 from safetensors.torch import load_file
 
 from shardline.pipeline import Dataset, Field, Loader, ShardlineError
-from shardline.training import fit
-from shardline.training.policy.live import Policy
+from shardline.training import Policy, fit
 from shardline.training.policy.recipe import PolicyRecipe
 from shardline.training.policy.settings import PRESETS, PolicySettings
 from shardline.training.weights import load_model

@@ -24,19 +24,19 @@ _IGNORED = -100  # By cross_entropy.
 
 
 class CharsSettings(Settings):
-    steps = 4000
+    steps = 5000
     batch_size = 32
     learning_rate = 8e-3
-    weight_decay = 0.1
+    weight_decay = 0.3
     clip_norm = 1.0
     holdout = 0.1
     holdout_limit = 10_000
     log_every = 500
 
     seq_length: int = setting(64, "Characters a row and step. Gradients stop there.", minimum=1)
-    hidden_size: int = setting(256, "Of the LSTM.", minimum=1)
+    hidden_size: int = setting(320, "Of the LSTM.", minimum=1)
     embedding: int = setting(64, "The width of a character's embedding; 0 for one-hot.")
-    dropout: float = setting(0.1, "On the LSTM's outputs.")
+    dropout: float = setting(0.05, "On the LSTM's outputs.")
     optimizer: str = setting("adamw", "adamw, or sgd at learning_rate × seq_length × 0.9999^step.")
     sample_length: int = setting(200, "Characters generated for each report.", free=True)
     characters: str = setting("", "The vocabulary. Follows the data.")
