@@ -11,9 +11,9 @@ from tests.support import ROOT, cli, picture, words, write
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def run_examples(page):
+def run_examples(page, **given):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
-    names = {"__name__": "example"}
+    names = {"__name__": "example", **given}
     for block in blocks:
         exec(block, names)
     return names
@@ -55,6 +55,15 @@ def test_fit(monkeypatch):
         names["weights"].keys()
         == names["LeNet"](names["LeNet"].Settings()).model().state_dict().keys()
     )
+
+
+def test_live_play():
+    write("episodes", [{"frames": [picture(0), picture(1)], "actions": [0, 1]}])
+    cli("train", "policy", "--data", "episodes", "--run", "runs/clone", "--steps", 1)
+    pressed = []
+    run_examples("docs/play.md", screen=lambda: [picture(2, 40, 100)] * 3, press=pressed.append)
+    assert len(pressed) == 3
+    assert set(pressed) <= {"0", "1"}
 
 
 def run_commands(page):
