@@ -39,7 +39,10 @@ class Fusion:
         self.plans = {
             name: ImagePlan(field, field.fixed_shape is not None)
             for name, field in fields.items()
-            if field.type != "sequence" and field.shape and len(field.shape) in (2, 3) and None not in field.shape[2:]
+            if field.type != "sequence"
+            and field.shape
+            and len(field.shape) in (2, 3)
+            and None not in field.shape[2:]
         }
         self.remaining: list[Transform] = []
         self._geometric: list[Geometric] = []

@@ -22,6 +22,8 @@ SILENCE = 60  # Seconds that a server may say nothing.
 # The package that reaches each scheme, and the extra that installs it.
 _SCHEMES = {"s3": ("s3fs", "s3"), "gs": ("gcsfs", "gcs")}
 _SCHEMES |= dict.fromkeys(["http", "https"], ("aiohttp", "http"))
+_PRECONDITION_FAILED = 412
+_PASSING = (400, 408, 409, 429)  # S3 gives 400 for a request that timed out.
 _LOCAL_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 _Result = TypeVar("_Result")
@@ -203,6 +205,8 @@ class Url:
             except Exception as error:  # Each library has types of its own.
                 if isinstance(error, OSError) and error.errno in _LOCAL_FAULTS:
                     raise
+                if _status(error) == _PRECONDITION_FAILED:  # Servers word this in their own ways.
+                    raise FileExistsError(errno.EEXIST, "File exists", str(self)) from None
                 if type(error).__name__ == "NoCredentialsError" and self._bucket not in _anonymous:
                     _anonymous.add(self._bucket)
                     continue
@@ -231,11 +235,21 @@ def place_of(name: "str | os.PathLike[str] | Url") -> Place:
 
 def _describe(error: Exception) -> tuple[str, bool]:
     """The cause without any credential, and whether another attempt would meet it again."""
-    status = getattr(error, "status", None) or getattr(error, "code", None)
-    if isinstance(status, int):
-        return f"HTTP status {status}", 400 <= status < 500 and status not in (408, 429)
     text = re.sub(r"\?[^\s'\"]*|(?<=://)[^/\s]*@", "", str(error)).partition("\n")[0].rstrip(".")
     if isinstance(error, Garbled):
         return text, False
+    if status := _status(error):
+        told = f" ({error.strerror or text})" if isinstance(error, OSError) else ""
+        return f"HTTP status {status}{told}", 400 <= status < 500 and status not in _PASSING
     is_lasting = isinstance(error, PermissionError) or "Invalid" in type(error).__name__
     return f"{type(error).__name__}: {text}" if text else type(error).__name__, is_lasting
+
+
+def _status(error: Exception) -> int | None:
+    """As aiohttp, gcsfs and s3fs each give it."""
+    reply = getattr(error.__cause__, "response", None)
+    of_s3 = (
+        reply.get("ResponseMetadata", {}).get("HTTPStatusCode") if isinstance(reply, dict) else None
+    )
+    status = getattr(error, "status", None) or of_s3 or vars(error).get("code")
+    return status if isinstance(status, int) else None
