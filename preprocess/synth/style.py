@@ -5,7 +5,7 @@ from random import Random
 from typing import NamedTuple
 
 from ...pipeline.format.fields import Field
-from .scripts import is_dense
+from .scripts import is_dense, needs_shaping
 from .settings import Look, Range
 
 
@@ -48,8 +48,8 @@ STYLE_COLUMNS = {name: _COLUMN_TYPES[kind] for name, kind in Style.__annotations
 
 def choose_style(text: str, look: Look, has_photographs: bool, rng: Random) -> Style:
     chance, uniform = rng.random, rng.uniform
-    # Many strokes to a character need more pixels, and bear less of all that closes their gaps.
-    fineness = 2 if is_dense(text) else 1
+    # Many strokes or small marks need more pixels, and bear less of all that closes their gaps.
+    fineness = 2 if is_dense(text) or needs_shaping(text) else 1
     contrast = _scale_within(look.contrast, chance() ** 0.7)
     background = "texture" if chance() < look.texture else "plain"
     spacing = uniform(-0.1, 0) if chance() < 0.35 else 0.6 * chance() ** 1.5

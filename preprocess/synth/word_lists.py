@@ -10,7 +10,7 @@ from importlib.resources import as_file, files
 from pathlib import Path
 
 from ...pipeline.errors import ShardlineError
-from ..text_files import read_lines
+from ..text_files import read_lines, read_rows
 from .scripts import is_dense
 from .settings import Text
 
@@ -48,8 +48,8 @@ def _listed(path: Path, encoding: str | None) -> Iterator[tuple[str, float]]:
     lines = list(read_lines(path, encoding))
     if 2 * len(numbered := list(filter(_NUMBERED.fullmatch, lines))) > len(lines):
         _log.warning("%s: %r is drawn whole. A count must follow a tab.", path, numbered[0])
-    for number, line in enumerate(lines, 1):
-        word, _, rest = line.strip().partition("\t")
+    for number, (word, *others) in read_rows(lines, "\t", path):
+        rest = others[0].strip() if others else ""
         try:
             count = float(rest or 1)
         except ValueError:

@@ -148,6 +148,11 @@ def test_lists_and_corpora_add_up(tmp_path):
     assert "b.txt has no word" in refusal(tmp_path, "--corpus", saved(prose, "... -- !"))
 
 
+def test_a_spreadsheets_list_is_read(tmp_path):
+    listed = saved(tmp_path / "a.tsv", '"word"\t"n"\t"note"\n"tea"\t"3"\t"x"\n\t5\t\n', "utf-8-sig")
+    assert load_words([listed], [], None, Text()) == {"tea": 3}
+
+
 def test_counts_without_a_tab_are_pointed_out(tmp_path, caplog):
     listed = saved(tmp_path / "a.txt", "the,500\nof 300\n")
     assert list(load_words([listed], [], None, Text())) == ["the,500", "of 300"]
