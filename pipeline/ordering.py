@@ -36,7 +36,11 @@ def make_order(
         raise ShardlineError("Drawing with replacement is random, so it needs shuffle=True.")
     if any(blocks) and (replacement or not shuffle):
         raise ShardlineError("blocks= is a way to shuffle, without replacement.")
-    if data._shares and (replacement or lanes):
+    if data._shares and lanes:
+        raise ShardlineError(
+            "Lanes walk through one dataset, not a mix. Pack the sources together."
+        )
+    if data._shares and replacement:
         raise ShardlineError("A mix has its own weights and order, so it takes no others.")
     if lanes:
         return LaneOrder(len(data), seed, batch_size)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from .backbones.extractor import Extractor
 from .errors import ShardlineError
 from .format.fields import Field, joined_field
 from .format.index import map_file
@@ -71,6 +72,15 @@ def joined_manifest(packs: Sequence[Pack]) -> Manifest:
         raise ShardlineError(f"{', '.join(str(pack.folder) for pack in packs)} share no field.")
     columns: dict[str, Field] = {}
     for pack in others:
+        ours, theirs = (each.manifest.made.get("extractor") for each in (first, pack))
+        is_alike = (
+            Extractor(**ours).is_like(Extractor(**theirs)) if ours and theirs else ours == theirs
+        )
+        if "features" in fields and not is_alike:
+            raise ShardlineError(
+                f"{first.folder} and {pack.folder} cannot be mixed: their features come from "
+                f"{ours} and from {theirs}."
+            )
         for name, field in fields.items():
             try:
                 fields[name] = joined_field(field, pack.manifest.fields[name])

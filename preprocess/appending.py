@@ -104,6 +104,8 @@ def _appended_fields(job: Job, made: Mapping[str, Any], base: Pack) -> dict[str,
     require_same("format", old.container, made["format"])
     require_same("list of fields", sorted(old.fields), sorted(job.fields))
     require_same("extractor", *(json.dumps(m.get("extractor")) for m in (old.made, made)))
+    if len(columns := old.made.get("action_columns", [])) > 1 and made.get("action_columns"):
+        require_same("list of action columns", columns, made["action_columns"])
     fields = {}
     for name, field in old.fields.items():
         new = job.fields[name]

@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -108,8 +109,15 @@ def corpus_job(
     files, is_seen, lengths = SourceFiles(sources), np.zeros(sys.maxunicode + 1, bool), []
     paths = list(dict.fromkeys(path for source in sources for path in _text_files(source)))
 
+    named = zip(paths, splits_of_files(paths), strict=True)
+    splits = [files.row(path)["split"] or split for path, split in named]
+    if None in splits and "train" not in splits:  # As in source code, with its folder of tests.
+        splits = [None] * len(paths)
+    if any(splits):
+        _log.info("Files by split: %s.", ", ".join(f"{s} {n}" for s, n in Counter(splits).items()))
+
     def rows() -> Iterator[dict[str, Any]]:
-        for path, split in zip(paths, splits_of_files(paths), strict=True):
+        for path, split in zip(paths, splits, strict=True):
             row = files.row(path)
             try:
                 found, steps = _survey(path, text_encoding)
@@ -120,7 +128,7 @@ def corpus_job(
             is_seen[found] = True
             lengths.append(steps)
             if steps:
-                yield row | {"steps": steps, "split": row["split"] or split}
+                yield row | {"steps": steps, "split": split}
 
     with listing_folder() as folder:
         listing = folder / "listing.arrow"

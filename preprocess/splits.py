@@ -22,9 +22,10 @@ def split_in(path: str) -> str | None:
 
 
 def splits_of_files(paths: Sequence[Path]) -> list[str | None]:
-    """As for train.txt and valid.txt. Among other names, one such as test.txt is chance."""
+    """As for train.txt and valid.txt. Among mostly other names, one such as test.txt is chance."""
     splits = [split_in(path.stem) for path in paths]
-    return splits if "train" in splits and None not in splits else [None] * len(paths)
+    is_meant = "train" in splits and 2 * splits.count(None) <= len(splits)
+    return splits if is_meant else [None] * len(paths)
 
 
 def split_named(value: str | None) -> str | None:

@@ -54,7 +54,7 @@ def _packed(text: Path, run: Path) -> Path:
     from filelock import FileLock
 
     from ..pipeline.errors import ShardlineError
-    from ..pipeline.files import hash_json
+    from ..pipeline.files import hash_file
     from ..pipeline.format.manifest import MANIFEST_NAME
     from ..preprocess.corpus import corpus_job
     from ..preprocess.packer import PackOptions, pack
@@ -65,8 +65,9 @@ def _packed(text: Path, run: Path) -> Path:
                 f"{text} is not UTF-8 text. Pack it with `pack-shards corpus --text-encoding`, "
                 "and train with --data."
             )
-        # A file that was touched or edited is packed anew. The fingerprint then tells which.
-        out = run / f"text-{hash_json([job.describe(), job.changed_at])[:8]}"
+        out = run / f"text-{hash_file(text)[:8]}"
+        if (run / "checkpoints").exists() and not out.exists() and any(run.glob("text-*")):
+            raise ShardlineError(f"{text} has changed since {run} began. Choose another --run.")
         run.mkdir(parents=True, exist_ok=True)
         with FileLock(run / ".text.lock"):  # Other ranks wait here.
             if not (out / MANIFEST_NAME).exists():

@@ -137,6 +137,8 @@ def predict(
     with torch.no_grad():
         for record in recipe._predict(network, inputs, out, {**recipe._predict_options, **given}):
             records.append(record)
+            if len(records) == 1 and "target" in record and not as_json:
+                click.echo("\t".join(record), err=True)
             if not as_json and "error" not in record:
                 click.echo(_line(record))
     if as_json:
@@ -145,7 +147,7 @@ def predict(
         target.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(target, "".join(json.dumps(r) + "\n" for r in records).encode())
     if failed := [printable(f"{r['input']}: {r['error']}") for r in records if "error" in r]:
-        raise ShardlineError("\n  ".join(["These could not be read:", *failed]))
+        raise ShardlineError("\n  ".join(["These inputs were refused:", *failed]))
 
 
 @click.command()

@@ -24,6 +24,13 @@ class Extractor:
     dtype: str = "float16"
     weights: str | None = None
 
+    def is_like(self, other: "Extractor") -> bool:
+        """Whether their features mean the same. A size of None may be just the other's."""
+        key = "weights" if self.weights and other.weights else "model"
+        sizes = {tuple(each.size) for each in (self, other) if each.size}
+        same = (getattr(self, name) == getattr(other, name) for name in (key, "style", "grid"))
+        return len(sizes) < 2 and all(same)
+
 
 # What made the caches of ResnetGPT and WZCQ. These are torchvision's first ResNet-101 weights.
 RESNETGPT = Extractor(

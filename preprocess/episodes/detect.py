@@ -29,6 +29,8 @@ def open_recording(path: Path, options: ReadOptions) -> Recording:
     if path.suffix.lower() == ".npz":
         return read_npz(path, options)
     if path.suffix.lower() == ".json":
+        if options.frames_key or options.features_key or options.actions_key:
+            raise ShardlineError("a ResnetGPT log has no keys to choose from")
         return resnetgpt.read_log(path, options)
     return table.read_table(path, options)
 
@@ -38,9 +40,17 @@ def _found_in(source: Path, options: ReadOptions) -> list[Path]:
         return [source]
     files = list(walk_files(source))
     found = [f for f in files if f.suffix.lower() == ".npz" or f.name == resnetgpt.LOG_NAME]
-    taken = {path.parent for path in found}  # A table beside these is a report about them.
-    tables = [f for f in files if f.suffix.lower() in table.SUFFIXES and f.parent not in taken]
-    found += [path for path in tables if table.has_frames(path, options)]
+    taken = {path.parent for path in found}
+    found += [
+        path
+        for path in files
+        if path.suffix.lower() in table.SUFFIXES
+        # Beside another recording, a table that names no frame is a report about that.
+        and (
+            table.names_frames(path, options)
+            or (path.parent not in taken and table.frames_near(path))
+        )
+    ]
     if not found:
         raise ShardlineError(
             f"{source} holds no recording: no .npz file, no {resnetgpt.LOG_NAME}, and no CSV "

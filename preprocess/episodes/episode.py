@@ -44,6 +44,7 @@ class Episode(NamedTuple):
     steps: int
     tracks: dict[str, Track]  # "actions", then "frames" or "features", and the rest.
     key: str | None = None  # Its name within a file that holds several.
+    action_columns: tuple[str, ...] = ()  # Where a table's header names the axes of an action.
 
 
 class Recording(NamedTuple):

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from ...pipeline.backbones.extractor import RESNETGPT, Extractor
 from ...pipeline.errors import ShardlineError
@@ -128,7 +129,10 @@ class EpisodesJob:
         }
         first = int(storing.shift_actions)
         actions = np.asarray(next(tracks["actions"].read(first, first + steps)))
+        actions = _in_order(actions, episode.action_columns, self.input["action_columns"])
         values["actions"] = iter([_numbered(actions, fields["actions"].names)])
+        if "features" in values:
+            values["features"] = map(_finite, values["features"])
         if "frames" in fields:
             values["frames"] = stored_frames(
                 values["frames"], storing.size, fields["frames"].encoding
@@ -173,6 +177,7 @@ def episodes_job(
             "layout": ", ".join(survey.layouts),
             "sources": [str(source) for source in sources],
             "options": {key: value for key, value in asdict(reading).items() if value is not None},
+            "action_columns": list(survey.action_columns),
             "listing_hash": hash_file(listing),
             "vocabulary_hash": hash_json(fields["actions"].names),
         }
@@ -201,12 +206,29 @@ def _settled(storing: StoreOptions, survey: Survey, source: Path) -> StoreOption
     return replace(storing, encoding=encoding)
 
 
-def _numbered(actions: np.ndarray[Any, Any], names: tuple[str, ...] | None) -> Run:
+def _in_order(actions: NDArray[Any], own: Sequence[str], first: Sequence[str]) -> NDArray[Any]:
+    """Tables may have their columns in any order. One without a header has only numbers."""
+    own, first = ([name.casefold() for name in names] for names in (own, first))
+    if len(own) < 2 or own == first or any(names[0].isdigit() for names in (own, first)):
+        return actions
+    if sorted(own) != sorted(first) or len(own) != actions.shape[1]:
+        raise ShardlineError(f"the action columns differ: {own}, and the first table's are {first}")
+    return actions[:, [own.index(name) for name in first]]
+
+
+def _finite(features: NDArray[Any]) -> NDArray[Any]:
+    if features.dtype.kind == "f" and not np.isfinite(features).all():
+        raise ShardlineError("a feature is not finite")
+    return features
+
+
+def _numbered(actions: NDArray[Any], names: tuple[str, ...] | None) -> Run:
     if actions.dtype.kind == "f" and not np.isfinite(actions).all():
         step = np.argwhere(~np.isfinite(actions))[0, 0]
         raise ShardlineError(f"an action is not finite: step {step}")
     if names is None:
         return actions
+    actions = actions.ravel().astype(np.int64) if actions.dtype.kind == "f" else actions
     if actions.dtype.kind == "U":
         numbers = {name: number for number, name in enumerate(names)}
         unknown = [name for name in actions.tolist() if name not in numbers]

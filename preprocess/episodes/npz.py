@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...pipeline.errors import ShardlineError
+from .boundaries import STARTS, is_mark, marked_starts
 from .episode import Episode, ReadOptions, Recording, Run, Track, array_track, free_name
 from .npz_file import Header, NpzFile
 
@@ -20,12 +21,7 @@ _OBSERVATIONS = ("obs", "observations", "observation", "states", "state", "obs_s
 _ACTIONS = ("操作序列", "actions", "action", "acts", "act")
 _FRAMES = ("frames", "frame", "images", "image", "imgs", "img", "obs_rgb", "rgb", "pixels")
 _FEATURES = ("图片张量np", "features", "feature", "embeddings")
-_STARTS = ("episode_starts", "episode_start", "is_first")
 _SPLIT_POINTS = ("indices", "episode_ends")
-_ENDS = (
-    *("dones", "done", "terminals", "terminal", "terminated", "terminations", "truncated"),
-    *("truncations", "timeouts", "is_last", "is_terminal"),
-)
 _RENAMED = {"结束序列": "takeover"}
 
 _Shaper = Callable[[NDArray[Any]], NDArray[Any]]
@@ -124,24 +120,24 @@ def _frame_shape(shape: tuple[int, ...]) -> tuple[int, ...] | None:
 
 
 def _boundaries(file: NpzFile, steps: int) -> list[int]:
-    def flags(key: str) -> NDArray[np.bool_]:
-        return np.asarray(file.whole(key).reshape(steps) != 0)
-
     numeric = {key: header for key, header in file.headers.items() if _is_numeric(header)}
-    per_step = {key: h for key, h in numeric.items() if h.shape in [(steps,), (steps, 1)]}
-    lists = {key: h for key, h in numeric.items() if key not in per_step and len(h.shape) == 1}
-    if key := _find(per_step, _STARTS):
-        points = np.flatnonzero(flags(key))
-    elif key := _find(lists, _SPLIT_POINTS + _STARTS):
+    sizes = [(steps,), (steps, 1), (steps + 1,)]
+    marks = {
+        k: file.whole(k).ravel()[:steps]
+        for k, h in numeric.items()
+        if is_mark(k) and h.shape in sizes
+    }
+    lists = {key: h for key, h in numeric.items() if key not in marks and len(h.shape) == 1}
+    if key := _find(lists, (*_SPLIT_POINTS, *STARTS, "episode_lengths")):
         points = file.whole(key).astype(np.int64)
+        points = points.cumsum() if key.lower() == "episode_lengths" else points
         if (np.diff(points, prepend=0, append=steps) < 0).any():
             raise ShardlineError(f"the episodes are unclear: {key} must rise from 0 to {steps}")
+        starts = points.tolist()
     else:
-        ends = [flags(key) for key in per_step if key.lower() in _ENDS]
-        is_end = np.any([np.zeros(steps, bool), *ends], axis=0)
-        # Some recorders leave the flag on from success until they stop, which is one end.
-        points = np.flatnonzero(is_end & ~np.logical_and.accumulate(is_end[::-1])[::-1]) + 1
-    return sorted({0, *points.tolist(), steps})
+        counts = {header.shape[0] - steps for header in numeric.values()}
+        starts = marked_starts(marks, counts - {0, 1})
+    return sorted({0, *starts, steps})
 
 
 def _form(file: NpzFile, name: str, key: str) -> tuple[str, tuple[int, ...], _Shaper]:

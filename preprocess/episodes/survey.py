@@ -35,6 +35,9 @@ class Survey:
         self.layouts: dict[str, Path] = {}  # With a recording of each.
         self.steps = 0
         self.has_frame_arrays = False
+        self.action_columns: tuple[str, ...] = ()  # Of the first table.
+        self._first_frames: dict[Path, Path] = {}  # With the recording that each is from.
+        self._has_fractions = False
         self._signatures: Counter[Signature] = Counter()
         self._dtypes: dict[Signature, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
         self._extras: dict[Signature, dict[str, tuple[int, ...] | None]] = {}
@@ -54,6 +57,12 @@ class Survey:
                 self._problem = self._problem or f"{path}: {str(error).rstrip('.')}."
                 yield files.row(path) | {"problem": storable(str(error))}
                 continue
+            for frame in recording.files[:1]:
+                if (other := self._first_frames.setdefault(frame, path)) != path:
+                    raise ShardlineError(
+                        f"{other} and {path} describe the same frames. Name the files that hold "
+                        "the actions, in place of their folder."
+                    )
             self.layouts.setdefault(recording.layout, path)
             self._left_out |= dict.fromkeys(recording.left_out)
             self._empty += not recording.episodes
@@ -82,7 +91,13 @@ class Survey:
         for name, shape in (dict(signature) | extras).items():
             dtypes = self._dtypes[signature][name]
             dtype = "int64" if "str" in dtypes else np.result_type(*dtypes).name
-            is_classes = name == "actions" and not shape and np.dtype(dtype).kind != "f"
+            is_whole = name == "actions" and shape in [(), (1,)] and not self._has_fractions
+            is_classes = is_whole and (np.dtype(dtype).kind != "f" or vocabulary is not None)
+            if is_whole and not is_classes:
+                _log.warning(
+                    "The actions are whole numbers stored as floats, so they count as a quantity. "
+                    "If they are classes, name them with --vocabulary."
+                )
             names = self._names(vocabulary) if is_classes else None
             fields[name] = Field("sequence", dtype="int64" if names else dtype, names=names)
         if vocabulary and not fields["actions"].names:
@@ -105,6 +120,20 @@ class Survey:
             self._values.update(np.unique(actions).tolist())
         elif actions.ndim == 1 and actions.dtype.kind != "f":
             self._values.update([int(actions.min()), int(actions.max())])
+        self._has_fractions |= actions.dtype.kind == "f" and bool(
+            (actions != actions.round()).any()
+        )
+        if not self.action_columns and (columns := episode.action_columns):
+            self.action_columns = columns
+            _log.info("The actions are in the columns %s.", ", ".join(columns))
+            if (
+                actions.ndim == 2
+                and len(actions) > 1
+                and (np.diff(actions, axis=0) > 0).all(axis=0).any()
+            ):
+                _log.warning(
+                    "One of them only ever rises. If it counts, choose with --actions-key."
+                )
         if {"discount", "is_first"} & tracks.keys() and not actions[0].any():
             self._idle_starts += 1
 

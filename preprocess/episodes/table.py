@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from itertools import groupby, islice
+from decimal import Decimal
+from itertools import islice, pairwise, zip_longest
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -13,29 +14,29 @@ from ...pipeline.errors import ShardlineError
 from ...pipeline.folders import list_folder, natural_key
 from ..text_files import read_lines, read_rows
 from ..words.layout import is_image_name
+from .boundaries import is_label, is_mark, marked_starts
 from .episode import Episode, ReadOptions, Recording, array_track, files_track, free_name
 
 SUFFIXES = (".csv", ".tsv")
 
 _HEAD = 50
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|true|false", re.IGNORECASE)
-_EPISODE = re.compile(r"episode([ _-]?(id|index|number))?", re.IGNORECASE)
+_LIST = re.compile(r"[\[(](.*)[\])]")
+_NOTHING = ("", "nan", "na", "n/a", "none", "null")
 _FRAME = re.compile(r"(frame|image|img)([ _-]?(id|index|idx|number|no))?", re.IGNORECASE)
 _ACTION = re.compile(r"act(ion)?s?(?![a-z]).*", re.IGNORECASE)
 _NOT_ACTION = re.compile(
-    r"(rewards?|dones?|terminated|truncated|terminals?|score|speed|time|timestamp|t|step|index|id"
-    r"|episode|frame|unnamed|)(?![a-z])(?:[ _:-].*)?",
+    r"(rewards?|score|speed|t|step|index|id|episode|frame|unnamed|)(?![a-z])(?:[ _:-].*)?"
+    r"|.*(time|elapsed|_ms$).*",
     re.IGNORECASE,
 )
 
 _Rows = Sequence[tuple[int, list[str]]]
 
 
-def has_frames(path: Path, options: ReadOptions) -> bool:
-    """Whether a table found in a folder is about frames: it names some, or lies among them."""
+def names_frames(path: Path, options: ReadOptions) -> bool:
     head = islice(read_lines(path, options.text_encoding, errors="replace"), _HEAD)
-    names_some = any(map(is_image_name, re.split(r'[\s,;|"]+', " ".join(head))))
-    return names_some or bool(_frames_near(path))
+    return any(map(is_image_name, re.split(r'[\s,;|"]+', " ".join(head))))
 
 
 def read_table(path: Path, options: ReadOptions) -> Recording:
@@ -53,24 +54,24 @@ def read_table(path: Path, options: ReadOptions) -> Recording:
         )
     frames_column = next(iter(named or numbered), None)
     frames = _frames(path, None if frames_column is None else columns.pop(frames_column), rows)
-    labels = next((columns.pop(name) for name in header if _EPISODE.fullmatch(name)), None)
+    labels = {name: np.array(columns.pop(name)) for name in list(columns) if is_label(name)}
     if options.actions_key:
         chosen = _chosen(header, options.actions_key, "--actions-key", list(columns))
     else:
         others = [name for name, cells in columns.items() if not is_image_name(cells[0])]
         chosen = [name for name in others if _ACTION.fullmatch(name)]
-        chosen = chosen or [name for name in others if not _NOT_ACTION.fullmatch(name)]
-    arrays = {"actions": _actions({name: columns.pop(name) for name in chosen}, rows, header)}
-    numbers = {name: _numbers(cells) for name, cells in columns.items()}
-    arrays |= {free_name(name): values for name, values in numbers.items() if values is not None}
-    episodes, start = [], 0
-    for label, members in groupby(labels or [""] * len(rows)):
-        stop = start + len(list(members))
+        chosen = chosen or [n for n in others if not (_NOT_ACTION.fullmatch(n) or is_mark(n))]
+    actions = _actions({name: columns.pop(name) for name in chosen}, rows, header)
+    numbers = {name: values for name, c in columns.items() if (values := _numbers(c)) is not None}
+    arrays = {"actions": actions} | {free_name(name): values for name, values in numbers.items()}
+    starts = marked_starts(labels | {name: x for name, x in numbers.items() if is_mark(name)})
+    episodes = []
+    for start, stop in pairwise(sorted({0, *starts, len(rows)})):
         tracks = {name: array_track(values[start:stop]) for name, values in arrays.items()}
         tracks["frames"] = files_track(frames[start:stop])
-        episodes.append(Episode(stop - start, tracks, label or None))
-        start = stop
-    left_out = tuple(name for name, values in numbers.items() if values is None)
+        key = str(next(iter(labels.values()))[start]) if labels else str(start) if starts else None
+        episodes.append(Episode(stop - start, tracks, key, tuple(chosen)))
+    left_out = tuple(name for name in columns if name not in numbers)
     return Recording("frames and a table", episodes, left_out, tuple(frames))
 
 
@@ -136,12 +137,12 @@ def _actions(columns: dict[str, list[str]], rows: _Rows, header: list[str]) -> N
     if not columns:
         raise ShardlineError(f"no column holds actions: {advice}")
     vectors = []
-    for name, cells in columns.items():
+    for name, cells in (part for column in columns.items() for part in _unlisted(*column)):
         if (values := _numbers(cells)) is None:
             odd = [i for i, cell in enumerate(cells) if not _NUMBER.fullmatch(cell)]
-            is_names = any(cells[i].lower() not in ("", "nan", "na", "n/a") for i in odd)
+            is_names = any(cells[i].lower() not in _NOTHING for i in odd) or len(odd) == len(cells)
             has_fractions = any(re.fullmatch(r"[-+]?\d*[.,]\d+", cell) for cell in cells)
-            if len(columns) == 1 and is_names and not has_fractions:
+            if list(columns) == [name] and is_names and not has_fractions:
                 return np.array(cells)
             raise ShardlineError(
                 f"an action is not a number: line {rows[odd[0]][0]} has {cells[odd[0]]!r} in the "
@@ -153,21 +154,39 @@ def _actions(columns: dict[str, list[str]], rows: _Rows, header: list[str]) -> N
     return np.stack(vectors, axis=1).astype(np.float32).squeeze(1 if len(vectors) == 1 else ())
 
 
+def _unlisted(name: str, cells: list[str]) -> list[tuple[str, list[str]]]:
+    """Cells such as "[0.1, 0.5]", as pandas writes a list, make a column for each place."""
+    lists = [
+        re.split(r"[\s,]+", m[1].strip(" ,")) for cell in cells if (m := _LIST.fullmatch(cell))
+    ]
+    if len(lists) < len(cells) or not all(_NUMBER.fullmatch(x) for items in lists for x in items):
+        return [(name, cells)]
+    places = zip_longest(*lists, fillvalue="")
+    return [(f"{name}[{number}]", list(values)) for number, values in enumerate(places)]
+
+
 def _frames(path: Path, names: list[str] | None, rows: _Rows) -> list[Path]:
     if names and is_image_name(names[0]):
         return _named_frames(path, [name.replace("\\", "/") for name in names], rows)
-    near = _frames_near(path)
+    near = frames_near(path)
     if names is None:
         if len(near) != len(rows):
             raise ShardlineError(
                 f"no column names the frames: and there are {len(near)} for {len(rows)} rows"
             )
         return near
-    by_number = {int(m[0]): file for file in near if (m := re.search(r"\d+$", file.stem))}
-    for (line, _), name in zip(rows, names, strict=True):
+    by_number: dict[int, Path] = {}
+    for file in near:
+        if (m := re.search(r"\d+$", file.stem)) and by_number.setdefault(int(m[0]), file) != file:
+            raise ShardlineError(
+                f"two frames have one number: {by_number[int(m[0])].name} and {file.name}. "
+                "Name each row's file in a column"
+            )
+    numbers = [re.sub(r"[.,]0*$", "", name) for name in names]
+    for (line, _), name in zip(rows, numbers, strict=True):
         if not name.isdecimal() or int(name) not in by_number:
             raise ShardlineError(f"a frame is missing: number {name}, in line {line}")
-    return [by_number[int(name)] for name in names]
+    return [by_number[int(name)] for name in numbers]
 
 
 def _named_frames(path: Path, names: list[str], rows: _Rows) -> list[Path]:
@@ -195,8 +214,10 @@ def _frame_folders(path: Path) -> list[Path]:
     return own or [f for f in folders if re.fullmatch("(frame|image|img)s?", f.name, re.IGNORECASE)]
 
 
-def _frames_near(path: Path) -> list[Path]:
+def frames_near(path: Path) -> list[Path]:
     for folder in [*_frame_folders(path), path.parent]:
         if found := [file for file in list_folder(folder)[0] if is_image_name(file.name)]:
+            if all(re.fullmatch(r"\d+(\.\d+)?", file.stem) for file in found):  # Perhaps times.
+                return sorted(found, key=lambda file: Decimal(file.stem))
             return sorted(found, key=lambda file: natural_key(file.stem))
     return []

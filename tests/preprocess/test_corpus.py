@@ -66,3 +66,18 @@ def test_a_validation_set_takes_the_training_vocabulary(tmp_path):
     )
     assert Dataset(tmp_path / "v")[0]["tokens"].tolist() == [2, 3, 0]
     assert texts(tmp_path / "v") == ["fab"]
+
+
+@pytest.mark.parametrize(
+    ("names", "splits"),
+    [
+        (["README.md", "test.txt", "train.txt"], [None, "test", "train"]),
+        (["main.py", "dev/a.py", "test/b.py"], [None] * 3),
+    ],
+)
+def test_splits_are_taken_only_where_they_are_meant(tmp_path, names, splits):
+    for path in (tmp_path / "in" / name for name in names):
+        path.parent.mkdir(exist_ok=True, parents=True)
+        path.write_text("a")
+    cli("pack", "corpus", tmp_path / "in", "--out", tmp_path / "d")
+    assert Dataset(tmp_path / "d").column("split").to_pylist() == splits

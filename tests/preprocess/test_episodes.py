@@ -174,8 +174,9 @@ def test_cached_recordings(tmp_path):
         {"episode_starts": [1, 0, 0, 1, 1, 0]},
         {"indices": [3, 4], "terminal": [True] * 3},
         {"episode_ends": [3, 4, 6]},
-        {"dones": [0, 0, 1, 1, 0, 1]},
-        {"terminated": [0, 0, 1, 0, 0, 0], "truncated": [0, 0, 0, 1, 0, 0]},
+        {"episode_lengths": [3, 1, 2]},
+        {"episode_id": [7, 7, 7, 2, 9, 9]},
+        {"is_first": [1, 0, 0, 1, 1, 0, 0]},
     ],
 )
 @pytest.mark.parametrize("kept", [[0, 1, 2, 3, 4, 5], [0, 1, 2, 4, 6, 7]])
@@ -191,10 +192,29 @@ def test_many_episodes_in_one_file(tmp_path, marks, kept, extra):
     assert data.column("_source").to_pylist() == ["all.npz:0", "all.npz:1", "all.npz:2"]
 
 
-def test_a_flag_that_stays_on_is_one_end(tmp_path):
-    assert (
-        len(pack(npz(tmp_path / "a.npz", obs=np.eye(4), actions=[0] * 4, done=[0, 1, 1, 1]))) == 1
-    )
+@pytest.mark.parametrize(
+    ("rows", "marks", "lengths"),
+    [
+        (6, {"done": [0, 1, 1, 0, 1, 1]}, [3, 3]),
+        (9, {"dones": [0, 0, 1, 1, 0, 1]}, [3, 1, 2]),
+        (6, {"terminated": [0, 1, 0, 0, 0, 0], "truncated": [0, 0, 0, 0, 1, 0]}, [2, 3, 1]),
+        (7, {"episode_ends": [False, True] * 3}, [2, 2, 2]),
+    ],
+)
+def test_flags_end_episodes(tmp_path, rows, marks, lengths):
+    data = pack(npz(tmp_path / "a.npz", obs=np.ones((rows, 2)), actions=[0] * 6, **marks))
+    assert data.column("steps").to_pylist() == lengths
+
+
+def test_whole_floats_become_classes_with_a_vocabulary(tmp_path):
+    source = npz(tmp_path / "a.npz", obs=np.eye(3), actions=[[1.0], [0.0], [1.0]])
+    assert "--vocabulary" in cli("pack", "episodes", source, "--out", tmp_path / "plain").output
+    (tmp_path / "names.json").write_text('["stop", "go"]')
+    assert pack(source, "--vocabulary", tmp_path / "names.json")[0]["actions"].tolist() == [1, 0, 1]
+
+
+def test_features_that_are_not_finite_are_refused(tmp_path):
+    assert "not finite" in refusal(npz(tmp_path / "a.npz", obs=[[np.nan]], actions=[0]))
 
 
 @pytest.mark.parametrize(
@@ -325,6 +345,8 @@ def table(tmp_path, text, encoding="utf-8"):
             "utf-8-sig",
         ),
         ("frame\ttime\tx\tfire\n2\t7\t0.5\tTrue\n10\t8\t-1\tFalse\n11\t9\t0.1\tTrue\n", "utf-8"),
+        ('frame,frameTime,action\n2.0,1,"[0.5, 1]"\n10.0,2,[-1.  0.]\n11.0,3,"(0.1, 1)"', "utf-8"),
+        ("x,fire,elapsed_ms\n0.5,1,33\n-1,0,66\n0.1,1,99\n", "utf-8"),
         (",x,fire,reward\n0,0.5,1,3\n1,-1,0,3\n2,0.1,1,3\n", "utf-8"),
         ("speed2,action_x,action_y,path\n3,0.5,1,f2.png\n3,-1,0,f10.png\n3,0.1,1,f11.png", "utf-8"),
     ],
@@ -350,6 +372,7 @@ def test_a_table_with_named_actions_episodes_and_rewards(tmp_path):
     [
         ("f2.png,1,2\nf10.png,,2\nf11.png,1,2", "line 2 has '' in the column 2"),
         ("f2.png,1\nf10.png,nan\nf11.png,2", "line 2 has 'nan'"),
+        ("f2.png,1\nf10.png,None\nf11.png,2", "line 2 has 'None'"),
         ("f2.png,1,2\nf10.png,1\nf11.png,1,2", "line 2 has 2 instead of 3"),
         ("f2.png,1\nf3.png,1", "a frame is missing: f3.png, in line 2"),
         ("f2.png,f10.png,1\nf10.png,f11.png,1", "--frames-key"),
@@ -365,3 +388,35 @@ def test_columns_can_be_chosen(tmp_path):
     (episode,) = pack(source, "--frames-key", 2, "--actions-key", 3)
     assert (episode["actions"].tolist(), episode["4"].tolist()) == ([1, 0], [7, 8])
     assert np.array_equal(episode["frames"], film(2, first=1))
+
+
+def test_action_columns_are_matched_by_name(tmp_path):
+    texts = [
+        "image,steer,gas\nf2.png,-0.5,1",
+        "Gas,image,Steer\n1,f2.png,-0.5",
+        "image,x,y\nf2.png,1,1",
+    ]
+    for name, text in zip("abc", texts, strict=True):
+        table(tmp_path / "all" / name, text)
+    data = pack(tmp_path / "all", "--max-rejects", 1)
+    assert [episode["actions"].tolist() for episode in data] == [[[-0.5, 1]]] * 2
+
+
+def test_a_table_is_split_by_its_flags(tmp_path):
+    data = pack(table(tmp_path, "action,done\n1,0\n2,1\n0,0"))
+    assert [episode["actions"].tolist() for episode in data] == [[1, 2], [0]]
+
+
+def test_frames_are_never_guessed(tmp_path):
+    source = table(tmp_path, "frame,action\n2,0\n10,1")
+    (source / "lives.csv").write_text("frame,lives\n2,3\n10,2")
+    assert "describe the same frames" in refusal(source)
+    (source / "frames" / "g2.png").write_bytes(image_file(picture(0)))
+    assert "two frames have one number" in refusal(source / "log.csv")
+
+
+def test_frames_named_by_time_go_in_its_order(tmp_path):
+    for name, frame in zip(["17.05", "17.25", "17.5"], film(3), strict=True):
+        (tmp_path / f"{name}.png").write_bytes(image_file(frame))
+    (tmp_path / "log.csv").write_text("action\n0\n1\n2")
+    assert np.array_equal(pack(tmp_path / "log.csv")[0]["frames"], film(3))

@@ -97,6 +97,12 @@ def test_live_play_applies_the_recorded_extractor(tmp_path):
     cli("train", "policy", "--data", tmp_path / "d", "--run", tmp_path / "run", "--steps", 1)
     found = Policy(tmp_path / "run")._inputs(FRAMES[3])
     assert np.allclose(found, data[0]["features"][3], rtol=2e-3)
+    other = pack(tmp_path, "other", "--features", net, "--size", "20x20")
+    assert (
+        "come from" in cli("eval", tmp_path / "run", "--data", tmp_path / "other", status=1).output
+    )
+    with pytest.raises(ValueError, match="cannot be mixed"):
+        Dataset.mix([data, other])
     moved = net.rename(tmp_path / "moved")
     assert Policy(tmp_path / "run", backbone=moved).act(FRAMES[0]).name in "012345"
     save_as_timm(tiny_resnet("bottleneck"), moved)

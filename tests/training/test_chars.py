@@ -75,6 +75,8 @@ def test_the_originals_flags_train_as_a_bare_loop_does(tmp_path, monkeypatch):
     assert all(part in output for part in ("73,365 parameters", "characters/s", "iterations/s"))
     (tmp_path / "input.txt").touch()
     cli("train", "chars", *flags.split(), "--steps", 8)
+    (tmp_path / "input.txt").write_text("other")
+    assert "has changed" in cli("train", "chars", *flags.split(), status=1).output
 
     torch.manual_seed(0)
     model, tokens = CharNetwork(65, 100, 0, 0), torch.tensor([ord(c) - 48 for c in text])

@@ -122,13 +122,26 @@ def test_live_play_slides_its_context(run):
         policy.act(np.zeros(7))
 
 
-def test_metrics_count_each_step_once(run):
+def test_metrics_count_each_step_once(run, tmp_path):
     data = Dataset(run.parent / "data")
     scores = cli_json("eval", run, "--data", data._folder, "--batch-size", 3)
     pairs = [(e["actions"][1:], e["actions"][:-1]) for e in data]
     now, before = (np.concatenate(each) for each in zip(*pairs, strict=True))
     if "mse" in scores:
         assert scores["repeat_mse"] == pytest.approx(((now - before) ** 2).mean())
+        policy, errors = Policy(run), []
+        for episode in data:
+            policy.reset()
+            for step in range(min(4, len(episode["actions"]))):
+                previous = episode["actions"][step - 1] if step else None
+                errors.append(
+                    policy.act(episode["features"][step], previous).action
+                    - episode["actions"][step]
+                )
+        short = write(tmp_path / "d", [{name: x[:4] for name, x in e.items()} for e in data])
+        assert cli_json("eval", run, "--data", short)["mse"] == pytest.approx(
+            np.square(errors).mean(), rel=1e-4
+        )
         return
     assert scores["repeat_accuracy"] == pytest.approx((now == before).mean())
     counts = np.bincount(np.concatenate([episode["actions"] for episode in data]))
@@ -203,6 +216,8 @@ def test_a_clone_plays(games, tmp_path, backend):
     policy.reset()
     names = [record["name"] for record in cli_json("predict", run, tmp_path / "frames")]
     assert names == [policy.act(frame).name for frame, _, _ in steps]
+    screenshot = np.dstack([steps[3][0], np.zeros((32, 32), np.uint8)])
+    assert np.array_equal(policy._inputs(screenshot), steps[3][0])
     sampled = [
         [Policy(run, temperature=99, seed=s).act(steps[0][0]).name for s in range(8)] for _ in "ab"
     ]

@@ -40,7 +40,7 @@ class Player:
     ) -> None:
         self._network, self._settings = network, network._settings
         window = self._settings.window
-        if temperature < 0 or (context is not None and not 1 <= context <= window):
+        if not temperature >= 0 or (context is not None and not 1 <= context <= window):
             raise ShardlineError(f"temperature is from 0 up, and context from 1 to {window}.")
         self._device = network.positions.device
         self._temperature = temperature
@@ -56,7 +56,7 @@ class Player:
 
     @torch.inference_mode()
     def act(self, frame: ArrayLike | Image.Image, previous: ArrayLike | None = None) -> Action:
-        """The action for the next frame: uint8 H×W×C or H×W, a Pillow image, or D features.
+        """The action for the next frame: uint8 RGB, RGBA or grey, a Pillow image, or D features.
 
         Give `previous` if the action that was really taken is not the one returned last.
         """
@@ -83,15 +83,19 @@ class Player:
     def _inputs(self, frame: ArrayLike | Image.Image) -> NDArray[Any]:
         """What packing and loading would make of a frame."""
         settings, shape = self._settings, self._settings.input_shape
-        if isinstance(frame, Image.Image):
-            frame = as_viewed(frame).convert("L" if shape[2:] == (1,) else "RGB")
-        values = np.ascontiguousarray(frame)
+        values = np.ascontiguousarray(as_viewed(frame) if isinstance(frame, Image.Image) else frame)
         if settings.inputs == "features" and values.shape == shape:
+            if not np.isfinite(values).all():
+                raise ShardlineError("A feature is not finite.")
             return values
         if settings.inputs == "features" and not settings.extractor:
             raise ShardlineError(f"This policy takes {shape[0]} features, not {values.shape}.")
         if values.dtype != np.uint8 or values.ndim not in (2, 3) or not values.size:
             raise ShardlineError(f"A frame is uint8 H×W×C, not {values.dtype} {values.shape}.")
+        channels = shape[2] if settings.inputs == "frames" else 3
+        if channels in (1, 3) and values.shape[2:] in [(3,), (4,)]:  # A screenshot's alpha goes.
+            values = values[..., :3]
+            values = np.asarray(Image.fromarray(values).convert("L")) if channels == 1 else values
         frames = np.atleast_3d(values)[None]
         if settings.inputs == "features":
             return np.asarray(self._backbone(frames)[0])

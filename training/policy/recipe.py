@@ -11,6 +11,7 @@ from torch import nn
 from torch.nn import functional
 
 from ...pipeline import Dataset, Loader
+from ...pipeline.backbones.extractor import Extractor
 from ...pipeline.batch import Batch, Transform
 from ...pipeline.errors import ShardlineError
 from ...pipeline.transforms import Resize
@@ -60,15 +61,14 @@ class PolicyRecipe(Recipe):
             raise ShardlineError(
                 f"The actions of {data._folder} differ from the model's in kind or number."
             )
-        extractor = data._store.manifest.made.get("extractor")
-        if settings.extractor and extractor:
-            own = json.loads(settings.extractor)
-            same = [key for key in ("style", "grid", "weights") if own[key] and extractor[key]]
-            if any(own[key] != extractor[key] for key in same):
-                raise ShardlineError(
-                    f"The features of {data._folder} come from {extractor}, and the model's from "
-                    f"{own}."
-                )
+        extractor, own = (
+            data._store.manifest.made.get("extractor"),
+            json.loads(settings.extractor or "{}"),
+        )
+        if extractor and own and not Extractor(**own).is_like(Extractor(**extractor)):
+            raise ShardlineError(
+                f"The features of {data._folder} come from {extractor}, and the model's from {own}."
+            )
 
     def _holdout(self, data: Dataset, in_few_shards: bool) -> tuple[Dataset, Dataset | None]:
         """Whole episodes, since neighbouring windows are nearly the same; and at least one."""
