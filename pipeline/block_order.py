@@ -13,7 +13,7 @@ from .kernels import Integers
 from .order import Order, hash_key, permute_within
 
 _SHARE_STEPS = 1 << 16
-_DEALT_TOGETHER = 256
+_DEALT_TOGETHER = 64
 
 
 class _Layout(NamedTuple):
@@ -87,7 +87,13 @@ class MixOrder(Order):
         return super().describe() | {"kind": "mix", "weights": self._weights, "parts": parts}
 
     def samples(self, epoch: int, positions: Integers) -> Integers:
-        # Dealt strictly in turn, one rank might get all of one part.
+        groups = np.unique(positions // _DEALT_TOGETHER)
+        whole = (groups[:, None] * _DEALT_TOGETHER + np.arange(_DEALT_TOGETHER)).ravel()
+        whole = whole[whole < self.size]
+        return self._deal(epoch, whole)[whole.searchsorted(positions)]
+
+    def _deal(self, epoch: int, positions: Integers) -> Integers:
+        """For whole groups. Dealt strictly in turn, one rank might get all of one part."""
         starts = positions - positions % _DEALT_TOGETHER
         ends = np.minimum(starts + _DEALT_TOGETHER, self.size)
         turns = permute_within(positions, starts, ends, hash_key("turns", self.seed, epoch))
@@ -96,7 +102,8 @@ class MixOrder(Order):
         for part, share in zip(self.parts, self._shares.tolist(), strict=True):
             taken = turns * share // _SHARE_STEPS
             is_own = (turns + 1) * share // _SHARE_STEPS > taken
-            epochs, places = np.divmod(taken[is_own], part.size)
+            # Sorted, so that a part keeps its own order, and with that its few shards at a time.
+            epochs, places = np.divmod(np.sort(taken[is_own]), part.size)
             for own_epoch in np.unique(epochs).tolist():
                 chosen = epochs == own_epoch
                 samples[rows[is_own][chosen]] = first + part.samples(own_epoch, places[chosen])

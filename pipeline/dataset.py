@@ -5,7 +5,6 @@ import math
 import operator
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, Self, SupportsIndex
@@ -48,28 +47,33 @@ class Dataset:
         self._store = Store([Pack.open(path, cache_dir, cache_size)])
         self._selection: Integers | range | None = None  # A view's samples, among the whole.
         self._views: tuple[dict[str, Any], ...] = ()  # How it came about, as JSON values.
-        self._shares: tuple[float, ...] = ()  # Of a mix: the weight of each of its packs.
+        self._shares: tuple[float, ...] = ()  # Of a mix with weights: that of each of its packs.
 
     @staticmethod
     def mix(datasets: Sequence["Dataset"], weights: Sequence[float] | None = None) -> "Dataset":
         """The datasets end to end. A shuffling `Loader` draws from them as `weights` say.
 
-        By default those are the datasets' lengths. Each is shuffled and used up by itself.
+        Each is then shuffled and used up by itself. Without weights, they are one dataset.
         """
         datasets = list(datasets)
         if not datasets or any(type(data) is not Dataset for data in datasets):
             raise ShardlineError("mix() takes a list of datasets. Cut any windows afterwards.")
-        weights = [len(data) for data in datasets] if weights is None else list(weights)
-        if len(weights) != len(datasets) or not all(0 < weight < math.inf for weight in weights):
-            raise ShardlineError(f"A mix needs {len(datasets)} positive weights, not {weights}.")
+        if weights is None and any(data._shares for data in datasets):
+            weights = [len(data) for data in datasets]
+        if weights is not None:
+            weights = list(weights)
+            if len(weights) != len(datasets) or not all(0 < x < math.inf for x in weights):
+                raise ShardlineError(
+                    f"A mix needs {len(datasets)} positive weights, not {weights}."
+                )
         if len(datasets) == 1:
             return datasets[0]
         mix = copy.copy(datasets[0])
         mix._store = Store([pack for data in datasets for pack in data._store.packs])
         mix._shares = tuple(
-            float(weight / sum(weights) * share)
-            for data, weight in zip(datasets, weights, strict=True)
-            for share in data._shares or [1]
+            float(weight / sum(weights or ()) * share)
+            for data, weight in zip(datasets, weights or (), strict=False)
+            for share in data._shares or data._shares_by_length()
         )
         mix._selection, mix._views = None, ()
         firsts = np.cumsum([0] + [data._whole_size for data in datasets])
@@ -246,6 +250,13 @@ class Dataset:
             held.append(shares < fraction)
         return np.concatenate(held)
 
+    def _shares_by_length(self) -> list[float]:
+        if len(self._store.packs) == 1:
+            return [1]
+        bounds = self._store.starts[self._store.pack_starts]
+        counts = np.histogram(self._stored(np.arange(len(self))), bounds)[0]
+        return [count / max(1, len(self)) for count in counts.tolist()]
+
     def _commits(self) -> list[str]:
         return [pack.manifest.fingerprint for pack in self._store.packs]
 
@@ -365,7 +376,6 @@ def _column_of(index: pa.RecordBatch, name: str, schema: pa.Schema) -> pa.Array:
     if name not in schema.names:
         return index[name]
     kind = schema.field(name).type
-    if name in index.schema.names:
-        with suppress(pa.ArrowException):
-            return index[name] if index[name].type == kind else index[name].cast(kind)
-    return pa.nulls(len(index), kind)
+    if name not in index.schema.names:
+        return pa.nulls(len(index), kind)
+    return index[name] if index[name].type == kind else index[name].cast(kind, safe=False)

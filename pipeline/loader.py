@@ -104,7 +104,7 @@ class Loader:
         }
         self._weights = _weights(data, weights)
         self._has_own_blocks = blocks is not None
-        chosen = [list(blocks or ())] * len(data._store.packs)
+        chosen = [list(blocks or ())] * max(1, len(data._shares))
         if blocks is None and self._ordering["shuffle"] and not self._ordering["replacement"]:
             chosen = default_blocks(data, self._world_size)
         self._order = make_order(data, self._weights, chosen, **self._ordering)
@@ -115,6 +115,11 @@ class Loader:
     @property
     def backend(self) -> str:
         return self._backend.name
+
+    @property
+    def data(self) -> Dataset:
+        """What `batch["index"]` counts in. A state from before an append changes it."""
+        return self._data
 
     def __len__(self) -> int:
         return len(self._batch_starts(0))

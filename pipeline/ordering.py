@@ -29,7 +29,7 @@ def make_order(
     replacement: bool,
     lanes: bool,
 ) -> Order:
-    """`blocks` has an entry for each dataset of a mix, or else just one."""
+    """`blocks` has an entry for each dataset of a mix with weights, or else just one."""
     if lanes and (shuffle or replacement):
         raise ShardlineError("Lanes keep the samples in order, so they cannot shuffle or draw.")
     if replacement and not shuffle:
@@ -38,7 +38,7 @@ def make_order(
         raise ShardlineError("blocks= is a way to shuffle, without replacement.")
     if data._shares and lanes:
         raise ShardlineError(
-            "Lanes walk through one dataset, not a mix. Pack the sources together."
+            "Lanes walk through the samples in order, so a mix can have no weights."
         )
     if data._shares and replacement:
         raise ShardlineError("A mix has its own weights and order, so it takes no others.")
@@ -49,7 +49,7 @@ def make_order(
     if not shuffle or not len(data):
         return Order(len(data), shuffle, seed)
     if not data._shares:
-        return _shuffle(data, 0, len(data), seed, blocks[0])
+        return _shuffle(data, None, len(data), seed, blocks[0])
     if (sizes := data._counts(data._store.starts[data._store.pack_starts])) is None:
         raise ShardlineError("take() has reordered the samples of a mix. Take first, then mix.")
     if not sizes.all():
@@ -78,13 +78,16 @@ def blocks_of(order: Any, otherwise: list[Blocks]) -> list[Blocks]:
 def default_blocks(data: Dataset, world_size: int) -> list[Blocks]:
     """For remote data, as many shards at a time as leave room to fetch the next ones."""
     store, world_size = data._store, 1 if data._shares else world_size
+    parts = (
+        [(n, p.cache) for n, p in enumerate(store.packs)] if data._shares else [(None, store.cache)]
+    )
     blocks: list[Blocks] = []
-    for number, pack in enumerate(store.packs):
-        if pack.cache is None or (sizes := _shard_sizes(data, number)) is None:
+    for number, cache in parts:
+        if cache is None or (sizes := _shard_sizes(data, number)) is None:
             blocks.append([])
             continue
         count = int(np.count_nonzero(sizes))
-        room = pack.cache.limit // store.largest_shard // sum(bool(p.cache) for p in store.packs)
+        room = cache.limit // store.largest_shard // sum(bool(each) for _, each in parts)
         at_once = max(1, min(room // 2, math.ceil(count / 4), _MOST_SHARDS))
         # Each border between streams has one shard fetched twice.
         streams = next((n for n in (8, 4, 2) if n <= min(at_once, count // 16)), 1)
@@ -93,10 +96,23 @@ def default_blocks(data: Dataset, world_size: int) -> list[Blocks]:
     return blocks
 
 
-def shards_at_once(order: Order, shards: int, world_size: int) -> int:
-    """The most shards that this machine reads from in one stretch of the order."""
-    if isinstance(order, MixOrder):
-        return min(shards, sum(shards_at_once(part, shards, 1) for part in order.parts))
+def remote_reach(data: Dataset, order: Order, world_size: int) -> tuple[int, int]:
+    """The remote shards that this machine reads at a time, and the positions that they last for."""
+    store, counts = data._store, data._counts(data._store.starts)
+    is_used = store.is_remote if counts is None else store.is_remote & (counts > 0)
+    if not isinstance(order, MixOrder):
+        shards = len(is_used) if counts is None else int(np.count_nonzero(counts))
+        stretch = _shards_at_once(order, shards, 1) * len(data) // shards
+        return _shards_at_once(order, int(is_used.sum()), world_size), stretch
+    at_once, stretch = 0, len(data)
+    by_part = np.add.reduceat(is_used, store.pack_starts[:-1], dtype=int).tolist()
+    for part, shards, share in zip(order.parts, by_part, data._shares, strict=True):
+        if own := _shards_at_once(part, shards, 1):
+            at_once, stretch = at_once + own, min(stretch, int(own * part.size / shards / share))
+    return at_once, stretch
+
+
+def _shards_at_once(order: Order, shards: int, world_size: int) -> int:
     if isinstance(order, BlockOrder):
         return min(shards, _streams_here(order.streams, world_size) * order.window)
     if isinstance(order, LaneOrder):
@@ -110,7 +126,7 @@ def _streams_here(streams: int, world_size: int) -> int:
     return streams // world_size * min(world_size, int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
 
 
-def _shuffle(data: Dataset, pack: int, size: int, seed: int, blocks: Blocks) -> Order:
+def _shuffle(data: Dataset, pack: int | None, size: int, seed: int, blocks: Blocks) -> Order:
     if not blocks:
         return Order(size, True, seed)
     if len(blocks) != 2 or not all(isinstance(n, int) and 0 < n < 1 << 24 for n in blocks):
@@ -120,10 +136,9 @@ def _shuffle(data: Dataset, pack: int, size: int, seed: int, blocks: Blocks) -> 
     return BlockOrder(sizes, seed, *blocks)
 
 
-def _shard_sizes(data: Dataset, pack: int) -> Integers | None:
-    """How many of the view's samples each shard of one dataset holds."""
-    counts, (first, stop) = (
-        data._counts(data._store.starts),
-        data._store.pack_starts[pack : pack + 2],
-    )
-    return None if counts is None else counts[first:stop]
+def _shard_sizes(data: Dataset, pack: int | None) -> Integers | None:
+    """How many of the view's samples each shard holds: of one dataset in a mix, or of all."""
+    counts = data._counts(data._store.starts)
+    if counts is None or pack is None:
+        return counts
+    return counts[slice(*data._store.pack_starts[pack : pack + 2])]

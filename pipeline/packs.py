@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from .backbones.extractor import Extractor
 from .errors import ShardlineError
-from .format.fields import Field, joined_field
+from .format.fields import Field, joined_columns, joined_field
 from .format.index import map_file
 from .format.manifest import Manifest, StoredFile
 from .remote.cache import Cache
@@ -89,7 +89,7 @@ def joined_manifest(packs: Sequence[Pack]) -> Manifest:
                     f"{first.folder} and {pack.folder} cannot be mixed: the field {name!r} {error}."
                 ) from error
     for manifest in manifests:
-        columns = manifest.columns | columns
+        columns = joined_columns(columns, manifest.columns)
     kinds = {manifest.kind for manifest in manifests}
     return replace(
         first.manifest,

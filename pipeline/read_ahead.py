@@ -13,7 +13,7 @@ import numpy as np
 from .dataset import Dataset
 from .kernels import Integers, kernel
 from .order import Order
-from .ordering import shards_at_once
+from .ordering import remote_reach
 from .store import MAX_MAPPED_SHARDS
 
 _DOWNLOADS = 4
@@ -31,16 +31,13 @@ class Downloads:
         self._data, self._order, self._epoch = data, order, epoch
         self._store = store = data._store
         assert store.cache is not None
-        counts = data._counts(store.starts)
-        shards = len(store.owners) if counts is None else int(np.count_nonzero(counts))
-        at_once = shards_at_once(order, shards, world_size)
+        # A stretch is the positions in which the order moves on to other shards.
+        at_once, self._stretch = (max(1, x) for x in remote_reach(data, order, world_size))
         room = store.cache.limit // store.largest_shard
         if store.remote_size > store.cache.limit:
             what = f"Reading {store.folder} in this order, {at_once} shards at a time,"
             store.cache.require(at_once * store.largest_shard, what)
             store.max_mapped = min(MAX_MAPPED_SHARDS, max(store.max_mapped, at_once))
-        # A stretch is the positions in which the order moves on to other shards.
-        self._stretch = max(1, shards_at_once(order, shards, 1) * len(data) // shards)
         self._stretches = max(0, min(_DOWNLOADS, (room - store.max_mapped) // at_once))
         if store.remote_size <= store.cache.limit:
             self._stretches = _DOWNLOADS

@@ -71,11 +71,12 @@ class Store:
         self.starts = np.cumsum([0] + [shard.samples for shard in manifest.shards])
         self.pack_starts = np.cumsum([0] + [len(pack.manifest.shards) for pack in packs])
         self.owners = [pack for pack in packs for _ in pack.manifest.shards]  # By shard.
-        sizes = [shard.files["data"].size + shard.files["index"].size for shard in manifest.shards]
-        self.largest_shard = max(1, *sizes)
+        self.is_remote = np.array([pack.cache is not None for pack in self.owners], bool)
+        sizes = np.array([s.files["data"].size + s.files["index"].size for s in manifest.shards])
         self.cache = next((pack.cache for pack in packs if pack.cache), None)
-        self.remote_size = sum(size for size, p in zip(sizes, self.owners, strict=True) if p.cache)
-        self.max_mapped = MAX_MAPPED_SHARDS
+        self.remote_size = int(sizes[self.is_remote].sum())
+        self.largest_shard = int(sizes[self.is_remote].max(initial=1))  # Of the remote ones.
+        self.max_mapped = MAX_MAPPED_SHARDS  # Of the remote ones too.
         if self.cache and self.remote_size > self.cache.limit:
             # An evicted file takes up the disk for as long as it is mapped.
             self.max_mapped = max(
@@ -137,10 +138,10 @@ class Store:
 
     def _forget_oldest(self) -> None:
         """A lease keeps its shards alive, so this is always safe."""
-        mapped = np.flatnonzero(self._is_mapped)
-        if len(mapped) > self.max_mapped:
-            oldest = mapped[np.argsort(self._last_use[mapped])[: len(mapped) - self.max_mapped]]
-            self._mapped[oldest], self._is_mapped[oldest] = None, False
+        for kind, most in [(self.is_remote, self.max_mapped), (True, MAX_MAPPED_SHARDS)]:
+            if len(mapped := np.flatnonzero(self._is_mapped & kind)) > most:
+                oldest = mapped[np.argsort(self._last_use[mapped])[: len(mapped) - most]]
+                self._mapped[oldest], self._is_mapped[oldest] = None, False
 
 
 def _read_index(pack: Pack, shard: Shard) -> pa.RecordBatch:

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from importlib.metadata import version
-from pathlib import Path
 from typing import Self
 
 from .errors import ShardlineError
@@ -15,6 +14,7 @@ from .format.fields import Field, Shape, check_names, common_shape
 from .format.manifest import Manifest
 from .format.shards import CONTAINERS, ShardSeries
 from .format.staging import Staging
+from .remote.urls import local_path
 from .units import parse_bytes
 
 
@@ -50,7 +50,7 @@ class Writer:
         self._count = 0
         self._series: ShardSeries | None = None
         self._closed = False
-        self._staging = Staging(Path(path))
+        self._staging = Staging(local_path(path))
 
     def write(self, sample: Mapping[str, object], *, source: str | None = None) -> None:
         """Add a sample. One that is refused leaves the writer as it was.

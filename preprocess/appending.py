@@ -1,22 +1,18 @@
 """What is left of a job once the sources that a dataset already holds are taken out."""
 
 import json
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ..pipeline.errors import ShardlineError
 from ..pipeline.format.fields import Field, Shape, joined_field
-from ..pipeline.format.index import SOURCE, map_file
 from ..pipeline.packs import Pack
 from .job import Job, Reject, Sample
+from .packed_sources import Roots, find_new, renamed
 
 _Integers = NDArray[np.int64]
 
@@ -25,7 +21,7 @@ _Integers = NDArray[np.int64]
 class RemainingJob:
     job: Job
     fields: dict[str, Field]
-    roots: tuple[str, str] | None  # What the job's names are relative to, and the dataset's.
+    roots: Roots
     run_starts: _Integers  # Of the runs of new inputs, in the whole job.
     run_firsts: _Integers  # The same runs' positions here, with the end.
 
@@ -66,7 +62,7 @@ class RemainingJob:
         for run in np.flatnonzero(np.diff(bounds)).tolist():
             start, stop = bounds[run : run + 2] - self.run_firsts[run] + self.run_starts[run]
             for result in self.job.load(range(start, stop)):
-                result = result._replace(source=_renamed(result.source, self.roots))
+                result = result._replace(source=renamed(result.source, self.roots))
                 if isinstance(result, Sample):
                     new = {name: _renumbered(result.values[name], x) for name, x in numbers.items()}
                     result = result._replace(values=result.values | new)
@@ -74,13 +70,8 @@ class RemainingJob:
 
 
 def remaining_job(job: Job, made: Mapping[str, Any], base: Pack) -> RemainingJob:
-    from ..pipeline.store import Store  # It imports Numba, which other packing does without.
-
-    fields, roots = _appended_fields(job, made, base), _roots(made, base)
-    store = Store([base])
-    packed = pa.chunked_array([store.index(n)[SOURCE] for n in range(len(base.manifest.shards))])
-    names = pa.array((_renamed(name, roots) for name in _source_names(job)), pa.large_string())
-    is_new = ~np.asarray(pc.is_in(names, value_set=packed))
+    fields = _appended_fields(job, made, base)
+    is_new, roots = find_new(job, made["root"], base)
     starts, stops = np.flatnonzero(np.diff(is_new, prepend=False, append=False)).reshape(-1, 2).T
     return RemainingJob(job, fields, roots, starts, np.cumsum([0, *(stops - starts)]))
 
@@ -104,6 +95,7 @@ def _appended_fields(job: Job, made: Mapping[str, Any], base: Pack) -> dict[str,
     require_same("format", old.container, made["format"])
     require_same("list of fields", sorted(old.fields), sorted(job.fields))
     require_same("extractor", *(json.dumps(m.get("extractor")) for m in (old.made, made)))
+    require_same("--max-size", old.made.get("max_size"), made.get("max_size"))
     if len(columns := old.made.get("action_columns", [])) > 1 and made.get("action_columns"):
         require_same("list of action columns", columns, made["action_columns"])
     fields = {}
@@ -131,43 +123,6 @@ def _open_shape(name: str, field: Field) -> Shape | None:
         return None
     free = {"image": 2, "sequence": 3 if name == "frames" else 1}.get(field.type, len(field.shape))
     return (None,) * free + field.shape[free:]
-
-
-def _roots(made: Mapping[str, Any], base: Pack) -> tuple[str, str] | None:
-    commits = [*(commit["made"] for commit in base.manifest.earlier), base.manifest.made]
-    first = next(filter(None, map(root_of, commits)), None)
-    if not first or not (own := root_of(made)) or own == first:
-        return None
-    has_moved = (
-        "://" not in first and not Path(first).exists() and Path(first).name == Path(own).name
-    )
-    return None if has_moved else (own, first)
-
-
-def root_of(made: Mapping[str, Any]) -> str | None:
-    """The folder that a commit's source names are relative to."""
-    if "root" in made or not made.get("sources"):
-        return made.get("root")
-    paths = map(Path, made["sources"])
-    return os.path.commonpath(
-        [p.parent if p.is_file() or (p.suffix and not p.is_dir()) else p for p in paths]
-    )
-
-
-def _renamed(source: str, roots: tuple[str, str] | None) -> str:
-    if roots is None:
-        return source
-    return Path(os.path.relpath(os.path.join(roots[0], source), roots[1])).as_posix()
-
-
-def _source_names(job: Any) -> Iterator[str]:
-    if hasattr(job, "sources"):
-        yield from job.sources()
-    elif hasattr(job, "listing"):
-        for chunk in pa.ipc.open_file(map_file(job.listing)).read_all()["source"].chunks:
-            yield from chunk.to_pylist()
-    else:
-        yield from (result.source for result in job.load(range(len(job))))
 
 
 def _renumbering(own: tuple[str, ...], names: tuple[str, ...]) -> _Integers:

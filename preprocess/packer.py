@@ -18,16 +18,18 @@ from tqdm import tqdm
 
 from ..pipeline.errors import ShardlineError
 from ..pipeline.files import hash_json
+from ..pipeline.format.fields import joined_columns
 from ..pipeline.format.in_place import InPlaceShard
 from ..pipeline.format.manifest import MANIFEST_NAME, Manifest, StoredFile
 from ..pipeline.format.remote_staging import RemoteStaging, tidy_remote
 from ..pipeline.format.shards import ShardSeries
-from ..pipeline.format.staging import STAGING_NAME, Staging
+from ..pipeline.format.staging import Staging, has_leftovers
 from ..pipeline.packs import Pack
 from ..pipeline.remote.urls import Place, Url
-from .appending import RemainingJob, remaining_job, root_of, widened_fields
+from .appending import RemainingJob, remaining_job, widened_fields
 from .estimate import check_space, dataset_bytes, sample_bytes
 from .job import Job, Sequences
+from .packed_sources import root_of
 from .ray_engine import run_tasks_on_ray
 from .shapes import settle_shapes
 from .tasks import Task
@@ -82,14 +84,17 @@ def pack(job: Job, out: Place, options: PackOptions) -> Manifest:
             return _tidied(out, base.manifest)
     old = base.manifest if base else None
     plan = hash_json([made, job.changed_at, old and old.fingerprint])
-    staging = Staging(out, plan, old) if isinstance(out, Path) else RemoteStaging(out, plan, old)
+    allowance = _allowed_rejects(work, options, old)
+    if isinstance(out, Path):
+        staging = Staging(out, plan, old)
+    else:  # Packers may share a claim only if they fail alike.
+        staging = RemoteStaging(out, hash_json([plan, allowance]), old)
     try:
         tasks = _plan_tasks(job, work, staging, options)
-        allowance = _allowed_rejects(job, options)
         try:
             _run(tasks, allowance, staging, options)
         except _Unusable:
-            message = _explain_rejects(job, tasks, allowance)
+            message = _explain_rejects(work, tasks, allowance)
             staging.discard()
             raise ShardlineError(message) from None
         shards = [shard for task in tasks if (receipt := task.receipt()) for shard in receipt[0]]
@@ -100,7 +105,8 @@ def pack(job: Job, out: Place, options: PackOptions) -> Manifest:
         rejected = staging.write_rejects(line for task in tasks for line in _reject_lines(task))
         fields, columns = settle_shapes(work.fields, shards, staging), job.columns
         if old:
-            fields, columns = widened_fields(old.fields, fields), columns | old.columns
+            fields = widened_fields(old.fields, fields)
+            columns = joined_columns(old.columns, columns)
         return staging.publish(
             Manifest(job.kind, options.container, fields, columns, shards, rejected, made)
         )
@@ -135,7 +141,7 @@ def _tidied(out: Place, manifest: Manifest) -> Manifest:
     with suppress(ShardlineError):  # They are another packer's.
         if isinstance(out, Url):
             tidy_remote(out, manifest)
-        elif (out / STAGING_NAME).exists():
+        elif has_leftovers(out):
             Staging(out, base=manifest).discard()
     return manifest
 
@@ -181,9 +187,11 @@ def _plan_tasks(job: Job, work: Job, staging: Staging, options: PackOptions) -> 
     return tasks
 
 
-def _allowed_rejects(job: Job, options: PackOptions) -> int:
+def _allowed_rejects(job: Job, options: PackOptions, old: Manifest | None) -> int:
+    """An append meets the earlier rejects again."""
     limit = options.max_rejects
-    return min(len(job) - 1, limit if isinstance(limit, int) else int(limit * len(job) + 1e-9))
+    allowed = limit if isinstance(limit, int) else int(limit * len(job) + 1e-9)
+    return allowed + old.rejected if old else min(len(job) - 1, allowed)
 
 
 def _run(tasks: list[Task], allowance: int, staging: Staging, options: PackOptions) -> None:

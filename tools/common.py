@@ -5,14 +5,13 @@ import logging
 import math
 import sys
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 import click
 
 from ..pipeline.errors import ShardlineError
 from ..pipeline.printing import printable as printable
-from ..pipeline.remote.urls import place_of
+from ..pipeline.remote.urls import local_path, place_of
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
@@ -24,7 +23,12 @@ class _PlaceType(click.Path):
         return place_of(value)
 
 
-PATH = click.Path(path_type=Path)
+class _PathType(click.Path):
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        return local_path(value)
+
+
+PATH = _PathType()
 PLACE = _PlaceType()
 POSITIVE = click.IntRange(min=1)
 

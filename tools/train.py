@@ -67,7 +67,7 @@ _train_options = options(
         "--weight",
         type=click.FloatRange(min=0, min_open=True),
         multiple=True,
-        help="Of each --data, in order. [default: their sizes]",
+        help="Of each --data, in order. [default: as one dataset]",
     ),
     click.option("--val", type=PLACE, help="[default: the val split of --data, else a holdout]"),
     click.option("--pretrain", type=PLACE, help="For stereo: train on this dataset first."),

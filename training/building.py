@@ -69,7 +69,7 @@ def build_state(plan: Plan, workers: int, ranks: Ranks) -> tuple[TrainingState, 
         pretrain_loader = make(data.pretrain, True, pretraining=True, backend=loader.backend)
     for each in filter(None, [loader, pretrain_loader]):
         # Machines with other caches would choose other orders, and other data is refused.
-        each.load_state_dict(ranks.of_first(each.state_dict()))
+        each.load_state_dict(ranks.gather(each.state_dict())[0])
     for order in getattr(loader._order, "parts", [loader._order]):
         if isinstance(order, BlockOrder):
             _log.info("Shuffling %d of %d shards at a time.", order.mixed_shards, order.shards)

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 import torch
@@ -55,7 +56,8 @@ def evaluate(
                 sums[name] += float(total)
                 counts[name] += count
     result: dict[str, Any] = {"samples": round(ranks.sum([samples])[0])}
-    for name in sums:
+    # A recipe may give some metrics only for some batches.
+    for name in dict.fromkeys(chain.from_iterable(ranks.gather(list(sums)))):
         whole, number = ranks.sum([sums[name], counts[name]])
         if not number and "/" in name:  # One of a family, as the recall of a class that is absent.
             continue

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..pipeline import Dataset
 from ..pipeline.errors import ShardlineError
+from ..pipeline.remote.urls import local_path
 from .launch import launch
 from .planning import Request
 from .recipe import Recipe
@@ -50,7 +51,7 @@ def fit(
         settings["user"], user = user, None
     request = Request(
         data=_opened(data),
-        run=Path(run),
+        run=local_path(run),
         val=None if val is None else _opened(val),
         pretrain=None if pretrain is None else _opened(pretrain),
         settings=settings,

@@ -37,15 +37,15 @@ class Ranks:
         distributed.all_gather(shares, rows.contiguous())
         return torch.stack(shares, dim=1).flatten(0, 1)
 
-    def of_first(self, value: Any) -> Any:
-        """Rank 0's JSON value."""
+    def gather(self, value: Any) -> list[Any]:
+        """Every rank's JSON value."""
         if self.size == 1:
-            return value
-        content = json.dumps(value).encode() if self.is_first else b""
-        size = round(self.sum([len(content)])[0])
-        sent = torch.frombuffer(bytearray(content.ljust(size)), dtype=torch.uint8).to(self.device)
-        distributed.broadcast(sent, 0)
-        return json.loads(sent.cpu().numpy().tobytes())
+            return [value]
+        content = json.dumps(value).encode()
+        longest = round(max(self.sum([len(content) * (n == self.rank) for n in range(self.size)])))
+        sent = torch.frombuffer(bytearray(content.ljust(longest)), dtype=torch.uint8)
+        rows = self.gather_rows(sent[None].to(self.device)).cpu().numpy()
+        return [json.loads(row.tobytes()) for row in rows]
 
     def wait_for_all(self) -> None:
         self.sum([0])

@@ -1,7 +1,7 @@
 """What a dataset's samples hold."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
@@ -95,6 +95,16 @@ def joined_field(first: Field, second: Field) -> Field:
         raise ShardlineError("numbers its classes in two ways")
     shape = first.shape and common_shape(first.shape, second.shape or ())
     return replace(first, shape=shape, names=longer or None)
+
+
+def joined_columns(first: Mapping[str, Field], second: Mapping[str, Field]) -> dict[str, Field]:
+    """Those of either. One that has two types gets the type that holds both."""
+    columns = {**first, **second}
+    for name in first.keys() & second.keys():
+        if first[name] != second[name]:
+            is_number = first[name].type == second[name].type == "number"
+            columns[name] = Field("number", dtype="float64") if is_number else Field("text")
+    return columns
 
 
 def field_to_json(field: Field) -> dict[str, Any]:

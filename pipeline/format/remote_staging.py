@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import ShardlineError
-from ..files import hash_json
-from ..remote.cache import Cache
+from ..files import hash_file, hash_json
+from ..remote.cache import Cache, local_copy
 from ..remote.urls import Url
 from .manifest import REJECTS_NAME, Manifest, Shard, StoredFile
 from .staging import Staging
@@ -16,7 +16,7 @@ from .staging import Staging
 class RemoteStaging(Staging):
     """A lock reaches only this machine, so an object in the bucket claims the next commit.
 
-    Packers with one plan write the same bytes, and may share the claim.
+    Packers with one plan write the same bytes, and may share the claim. No shard is ever replaced.
     """
 
     out: Url
@@ -25,9 +25,11 @@ class RemoteStaging(Staging):
         self.out, self.base, self._made_out = out, base, False
         self.folder = _local_folder(out)
         self._claim = _claim_of(out, len(base.earlier) + 1 if base else 0)
+        self._own_claim = json.dumps({"plan": plan}).encode()
+        self._delivered: set[str] = set()
         self._begin(plan)
         try:
-            self._take_claim(json.dumps({"plan": plan}).encode())
+            self._take_claim()
         except BaseException:
             self.release()
             raise
@@ -36,15 +38,15 @@ class RemoteStaging(Staging):
         if not shard.files["data"].folders:
             self._move_out(number, shard.files["data"])
 
-    def _take_claim(self, claim: bytes) -> None:
+    def _take_claim(self) -> None:
         if not self._claim.exists():
             # Whatever went up before was not ours to keep, so the work starts again.
             for path in self.folder.glob("task-*"):
                 path.unlink()
             self._refuse_foreign_shards()
             with suppress(FileExistsError):
-                self._claim.write_bytes(claim, mode="create")
-        if self._claim.read_bytes() != claim:
+                self._claim.write_bytes(self._own_claim, mode="create")
+        if not self._has_claim():
             raise ShardlineError(
                 f"Another pack, of other input or options, has begun in {self.out}. If it has "
                 f"stopped for good, delete {self._claim} and the shards that no manifest names."
@@ -52,6 +54,15 @@ class RemoteStaging(Staging):
         if not self._is_at_base():  # The one before us committed, and gave up its claim.
             self._claim.unlink()
             self._refuse_to_overwrite([])
+
+    def _has_claim(self) -> bool:
+        with suppress(FileNotFoundError):
+            return self._claim.read_bytes() == self._own_claim
+        return False
+
+    def _require_claim(self) -> None:
+        if not self._has_claim():
+            raise ShardlineError(f"Another pack has taken over {self.out}. Run the command again.")
 
     def _refuse_foreign_shards(self) -> None:
         first = len(self.base.shards) if self.base else 0
@@ -63,13 +74,27 @@ class RemoteStaging(Staging):
         """A file that is gone from the disk has arrived. An index stays, for the fields' shapes."""
         moved, path = replace(file, name=self._final_name(number, file)), self.folder / file.name
         if path.exists():
-            (self.out / moved.name).upload(path)
+            self._require_claim()
+            try:
+                (self.out / moved.name).upload(path, mode="create")
+            except FileExistsError:  # From an earlier attempt, or from one who shares the claim.
+                with local_copy(self.out / moved.name) as theirs:
+                    if hash_file(theirs) != file.hash:
+                        raise ShardlineError(
+                            f"{self.out / moved.name} is another pack's. If that has stopped for "
+                            "good, delete the shards that no manifest names."
+                        ) from None
             if path.suffix != ".meta":
                 path.unlink()
+        self._delivered.add(moved.name)
         return moved
 
     def _move_rejects(self) -> None:
         self._refuse_to_overwrite([])  # One that shares the claim may have finished first.
+        self._require_claim()
+        if gone := self._delivered - {url.name for url in self.out.find("/shard-*")}:
+            self._delete_work()
+            raise ShardlineError(f"{self.out / min(gone)} has been deleted. Run the command again.")
         (self.out / REJECTS_NAME).upload(self.folder / REJECTS_NAME)
 
     def _uncommitted_files(self) -> list[Path]:
@@ -77,12 +102,13 @@ class RemoteStaging(Staging):
 
     def _remove(self) -> None:
         with suppress(FileNotFoundError, ShardlineError):  # It does no harm after its commit.
-            self._claim.unlink()
+            if self._has_claim():
+                self._claim.unlink()
         super()._remove()
 
     def discard(self) -> None:
         """Takes back what has gone up, too."""
-        if self._is_at_base():
+        if self._is_at_base() and self._has_claim():
             first = len(self.base.shards) if self.base else 0
             for url in self.out.find("/shard-*"):
                 if (number := url.name[6:].partition(".")[0]).isdigit() and int(number) >= first:

@@ -163,9 +163,18 @@ def is_dataset_folder(folder: Path) -> bool:
     return (folder / STAGING_NAME).is_dir() or (folder / "shard-000000.meta").exists()
 
 
+def has_leftovers(out: Path) -> bool:
+    """Of a pack that got as far as publishing, and not the work of one that can continue."""
+    folder = out / STAGING_NAME
+    return (folder / _PUBLISHING_NAME).exists() or (
+        folder.is_dir() and not any(folder.glob("task-*"))
+    )
+
+
 def _clear(folder: Path) -> None:
     """With its lock held. That goes last, so that nobody starts work which we then delete."""
+    last = {_PUBLISHING_NAME: 1, _LOCK_NAME: 2}
     with suppress(OSError):
-        for path in sorted(folder.iterdir(), key=lambda path: path.name == _LOCK_NAME):
+        for path in sorted(folder.iterdir(), key=lambda path: last.get(path.name, 0)):
             path.unlink()
         folder.rmdir()

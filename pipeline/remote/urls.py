@@ -26,6 +26,9 @@ _PRECONDITION_FAILED = 412
 _PASSING = (400, 408, 409, 429)  # S3 gives 400 for a request that timed out.
 _LOCAL_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
+# A colon that starts no port, and an @ only after the place where the host should have ended.
+_ODD_LOGIN = re.compile(r"://[^/?@\[:]*:(?!\d*(?:[/?]|$))[^/?@]*[/?].*@")
+
 _Result = TypeVar("_Result")
 
 _anonymous: set[str] = set()  # The S3 buckets for which no credentials were found.
@@ -49,9 +52,13 @@ class Url:
     def __post_init__(self) -> None:
         if self._scheme not in _SCHEMES:
             raise ShardlineError(f"{self} is not a folder, nor an s3, gs, http or https URL.")
+        if _ODD_LOGIN.search(self.address):
+            raise ShardlineError(
+                f"{self} has a key or password with / or ? in it. Percent-encode it."
+            )
 
     def __repr__(self) -> str:
-        return re.sub(r"(?<=://)[^/]*@", "", self._path, count=1)
+        return without_secrets(self.address).rstrip("/")
 
     def __truediv__(self, name: str) -> "Url":
         name = quote(name) if self._is_web else name
@@ -129,8 +136,8 @@ class Url:
 
         self._attempt("download", fetch, stop)
 
-    def upload(self, path: Path) -> None:
-        self._attempt("write", lambda files: files.put_file(str(path), self._target))
+    def upload(self, path: Path, mode: str = "overwrite") -> None:
+        self._attempt("write", lambda files: files.put_file(str(path), self._target, mode=mode))
 
     def write_bytes(self, content: bytes, mode: str = "overwrite") -> None:
         """The object appears whole. With the mode "create", one that is there already stays."""
@@ -231,6 +238,21 @@ def place_of(name: "str | os.PathLike[str] | Url") -> Place:
     if match := re.match(r"(s3|gs|https?):/(?!/)", text):  # A Path has swallowed one slash.
         text = f"{match[0]}/{text[match.end() :]}"
     return Url(text) if re.match(r"[A-Za-z][A-Za-z0-9+]+://", text) else Path(name)
+
+
+def without_secrets(text: str) -> str:
+    """An argument that may end in a URL, less that URL's login and, on the web, its query."""
+    text = re.sub(
+        r"(?<=://)(.*@)" if _ODD_LOGIN.search(text) else r"(?<=://)[^/?]*@", "", text, count=1
+    )
+    return re.sub(r"(?i)(https?://[^?]*)\?.*", r"\1", text)
+
+
+def local_path(name: "str | os.PathLike[str]") -> Path:
+    """For what cannot be remote. A URL would become a folder called s3:, and nobody would know."""
+    if isinstance(place := place_of(name), Url):
+        raise ShardlineError(f"{place} is a URL, and this must be a local path.")
+    return place
 
 
 def _describe(error: Exception) -> tuple[str, bool]:

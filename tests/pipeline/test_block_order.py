@@ -53,12 +53,14 @@ def test_no_rank_gets_only_one_part():
 def test_the_orders_never_change():
     blocks = BlockOrder(np.array([3, 4, 0, 5]), 7, 2, 2)
     assert epoch(blocks, 1).tolist() == [4, 7, 0, 9, 3, 10, 6, 2, 5, 8, 1, 11]
-    assert epoch(MixOrder([Order(5, True, 1), Order(2, True, 2)], [0.25, 0.75], 7), 1).tolist() == [
-        1,
-        5,
-        6,
-        5,
-        5,
-        6,
-        0,
-    ]
+    mix = MixOrder([Order(5, True, 1), Order(2, True, 2)], [0.25, 0.75], 7)
+    assert epoch(mix, 1).tolist() == [1, 6, 5, 6, 5, 5, 0]
+
+
+def test_a_part_of_a_mix_keeps_its_own_order_whichever_positions_are_asked():
+    order = MixOrder([part := Order(900, True, 1), Order(100, True, 2)], [0.7, 0.3], 0)
+    own = epoch(order)[epoch(order) < 900]
+    assert own.tolist() == epoch(part)[: len(own)].tolist()
+    assert (
+        order.samples(0, np.array([999, 3, 500])).tolist() == epoch(order)[[999, 3, 500]].tolist()
+    )

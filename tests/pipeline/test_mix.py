@@ -43,6 +43,8 @@ def test_weights_hold_through_views_and_further_mixes(parts):
         0.25, abs=0.02
     )
     assert share_of_b(Dataset.mix([mix, parts[1]], [1, 1])) == pytest.approx(0.625, abs=0.01)
+    nested = Dataset.mix([Dataset.mix(parts), parts[0]], [1, 1])
+    assert share_of_b(nested) == pytest.approx(20 / 320 / 2, abs=0.01)
     assert sorted(texts(Loader(Dataset.mix(parts), 32))) == sorted(mix.column("text").to_pylist())
 
 
@@ -79,7 +81,7 @@ def test_what_cannot_be_mixed_is_refused(parts, tmp_path):
         with pytest.raises(ShardlineError, match="2 positive weights"):
             Dataset.mix(parts, weights)
     with pytest.raises(ShardlineError, match="is left to mix"):
-        Loader(Dataset.mix(parts).where("text < 'b'"), 4)
+        Loader(Dataset.mix(parts, [1, 1]).where("text < 'b'"), 4)
 
 
 def test_training_on_a_mix(parts, tmp_path):

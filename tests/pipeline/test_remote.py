@@ -16,7 +16,8 @@ import torch
 
 from shardline.pipeline import Dataset, Loader, ShardlineError, read_ahead
 from shardline.pipeline.remote import urls
-from tests.support import BACKENDS, cli, cli_json, flip_byte, picture, wait_until, write
+from shardline.training.holdout import holdout_in_few_shards
+from tests.support import BACKENDS, cli, cli_json, flip_byte, picture, wait_until, words, write
 
 SHARDS, EACH = 32, 12
 SHARD_BYTES = EACH * 4608 + 1024
@@ -49,7 +50,7 @@ def cached_bytes(cache):
 
 
 def quarter(packed):
-    return cli_json("info", packed)["bytes"] // 4
+    return Dataset(packed)._store.manifest.size // 4
 
 
 def test_info_reads_only_the_manifest(url, web, packed):
@@ -194,6 +195,40 @@ def test_a_lasting_fault_names_the_url_and_no_credential(
     assert web.requests["d/shard-000000.tar"] == requests
     assert all(path.endswith("?signature=hunter3") and login for path, login in web.seen)
     assert cached_bytes(cache) < SHARD_BYTES / 2
+
+
+@pytest.mark.parametrize(
+    "name", ["s3://KEY:a/hunter@b/d", "https://me:a?hunter@127.0.0.1/d", "s3://KEY:hunter@b/d"]
+)
+def test_a_key_in_a_url_is_refused_and_not_shown(name):
+    assert "hunter" not in cli("info", name, status=1).output
+
+
+def test_no_file_of_a_run_holds_a_credential(web, tmp_path, monkeypatch):
+    write(tmp_path / "d", words(9))
+    secret = web.url.replace("//", "//me:hunter2@") + "/d?signature=hunter3"
+    command = ["train", "ocr", f"--data={secret}", "--val", secret, "--steps", "1", "--run"]
+    monkeypatch.setattr(sys, "argv", ["shardline", *command])
+    cli(*command, tmp_path / "run", "--set", "channels=4")
+    assert not any(b"hunter" in path.read_bytes() for path in (tmp_path / "run").rglob("*.*"))
+    assert "must be a local path" in cli(*command, "s3://bucket/run", status=1).output
+    with pytest.raises(ShardlineError, match="must be a local path"):
+        write("s3://bucket/d", words(1))
+
+
+@pytest.mark.parametrize("weights", [None, [9, 1]])
+def test_local_data_mixes_with_more_remote_data_than_the_cache_holds(url, web, packed, weights):
+    parts = [Dataset(url, cache_size=quarter(packed)), Dataset(packed).take(range(40))]
+    assert len(numbers(Loader(Dataset.mix(parts, weights), 8))) == SHARDS * EACH + 40
+    assert sum(web.downloads().values()) <= SHARDS * 1.3
+
+
+def test_a_holdout_of_remote_data_is_in_few_shards_and_nowhere_in_the_rest(url):
+    data = Dataset(url)
+    rest, held = holdout_in_few_shards(Dataset.mix([data, data.where("number > 99")]), 0.05)
+    numbers = [set(side.column("number").to_pylist()) for side in (rest, held)]
+    assert not numbers[0] & numbers[1]
+    assert 4 <= len({number // EACH for number in numbers[1]}) <= 8
 
 
 def test_a_killed_download_blocks_nobody(url, web, cache):

@@ -77,6 +77,40 @@ def test_sources_that_have_moved_are_recognised(tmp_path):
     assert column(tmp_path / "out", "text") == list("abc")
 
 
+def test_other_files_under_old_names_are_never_dropped_or_doubled(tmp_path):
+    append("words", tmp_path / "out", first := crops(tmp_path / "disk1" / "crops", "ab"))
+    assert "other content" in append("words", tmp_path / "out", crops(first, "xy"), status=1).output
+    shutil.rmtree(first)
+    for _ in range(2):
+        append("words", tmp_path / "out", crops(tmp_path / "disk2" / "crops", "cd"))
+    assert column(tmp_path / "out", "text") == list("abcd")
+
+
+def test_a_column_widens_to_hold_what_is_appended(tmp_path):
+    for name, score in [("a", 1), ("b", 5.5)]:
+        write(tmp_path / name, [{"score": score}])
+        append("webdataset", tmp_path / "out", tmp_path / name / "shard-000000.tar")
+    assert column(tmp_path / "out", "value") == [1, 5.5]
+
+
+def test_a_mix_resumes_after_an_append_to_its_first_part(tmp_path):
+    for name in "ab":
+        append(
+            "words",
+            tmp_path / f"{name}-out",
+            crops(tmp_path / name, [f"{name}{n}" for n in range(9)]),
+        )
+    for weights in (None, [1, 2]):
+        before = Loader(Dataset.mix([Dataset(tmp_path / f"{n}-out") for n in "ab"], weights), 4)
+        append("words", tmp_path / "a-out", crops(tmp_path / f"c{weights}", [str(weights)]))
+        after = Loader(Dataset.mix([Dataset(tmp_path / f"{n}-out") for n in "ab"], weights), 4)
+        after.load_state_dict(before.state_dict())
+        for found, expected in zip(after, before, strict=True):
+            assert (
+                found["text"] == expected["text"] == [after.data[n]["text"] for n in found["index"]]
+            )
+
+
 def test_generated_samples_go_on_where_they_stopped(tmp_path):
     for count in (2, 3):
         append("synth-stereo", tmp_path / "out", "--count", count, "--size", "16x32")

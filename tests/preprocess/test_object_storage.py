@@ -2,9 +2,10 @@ import json
 
 import pytest
 
-from shardline.pipeline import Dataset, Loader
+from shardline.pipeline import Dataset, Loader, ShardlineError
 from shardline.pipeline.format.remote_staging import RemoteStaging
 from shardline.pipeline.remote.urls import Url
+from shardline.tools.packing.own_data import images
 from tests.support import cli, cli_json, flip_byte, folder_bytes, image_file, picture, words, write
 
 
@@ -30,9 +31,9 @@ def test_a_bucket_gets_the_bytes_of_a_folder_and_the_disk_keeps_none(
 ):
     waiting, upload = [], Url.upload
 
-    def counted(url, path):
+    def counted(url, path, **options):
         waiting.append(len(list(cache.rglob("*.tar"))))
-        upload(url, path)
+        upload(url, path, **options)
 
     monkeypatch.setattr(Url, "upload", counted)
     for options in (["--limit", 25], ["--append"], ["--append"]):
@@ -56,6 +57,41 @@ def test_a_pack_from_elsewhere_is_not_written_over(pictures, bucket, tmp_path, m
     assert list(objects(bucket)) == [".packing-0.json"]
     (Url(bucket) / "theirs" / "shard-000000.tar").write_bytes(b"theirs")
     assert "is in the way" in pack(pictures, f"{bucket}/theirs", status=1)
+
+
+@pytest.mark.parametrize("meanwhile", ["fails", "takes over", "deletes a shard"])
+def test_a_packer_elsewhere_cannot_spoil_a_commit(
+    pictures, bucket, tmp_path, monkeypatch, meanwhile
+):
+    for number in range(31, 40, 2):
+        (pictures / "b" / f"{number}.png").write_bytes(b"")
+    upload, uploads = Url.upload, []
+
+    def interrupted(url, path, **options):
+        uploads.append(url)
+        if len(uploads) == 3:
+            with monkeypatch.context() as elsewhere:
+                elsewhere.setenv("SHARDLINE_CACHE", str(tmp_path / "another machine"))
+                if meanwhile == "fails":
+                    with pytest.raises(ShardlineError, match="Another pack"):
+                        pack_here(pictures)
+                elif meanwhile == "takes over":
+                    for each in Url(bucket).find("/*"):
+                        each.unlink()
+                    pack_here(pictures, "--encoding", "raw", "--limit", 20)
+                else:
+                    uploads[0].unlink()
+        upload(url, path, **options)
+
+    def pack_here(source, *options):
+        options = ["--shard-size", "20kB", "--workers", 1, *options]
+        images(list(map(str, [source, "--out", bucket, *options])), standalone_mode=False)
+
+    monkeypatch.setattr(Url, "upload", interrupted)
+    pack(pictures, bucket, "--max-rejects", 10, status=int(meanwhile != "fails"))
+    if meanwhile == "deletes a shard":
+        pack(pictures, bucket, "--max-rejects", 10)
+    assert cli_json("verify", bucket)["samples"] == (20 if meanwhile == "takes over" else 35)
 
 
 def test_of_two_that_claim_at_once_only_the_first_succeeds(bucket):

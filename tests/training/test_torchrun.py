@@ -39,6 +39,9 @@ class Line(Recipe):
             os.kill(os.getpid(), signal.SIGKILL)
         return 1
 
+    def metrics(self, model, batch):  # Their names differ between ranks.
+        return {f"seen/{n}": (1, 1) for n in batch["index"].tolist() if n >= 0}
+
     def loss(self, model, batch):
         return (model(batch["x"])[:, 0] - batch["x"].sum(dim=1)).square()
 """
@@ -107,7 +110,8 @@ def test_a_run_survives_a_dead_rank_and_goes_from_two_ranks_to_four_and_one(trai
     ]
     result = torchrun(2, shardline, *first, restarts=1)
     assert "is at step 4 of 7" in result.stderr
-    assert json.loads(result.stdout)["validation"]["samples"] == 26
+    validation = json.loads(result.stdout)["validation"]
+    assert [validation["samples"], *(validation[f"seen/{n}"] for n in range(26))] == [26] + [1] * 26
     torchrun(4, shardline, *train, "--run", run, "--steps", 11)
     cli(*train, "--run", run, "--steps", 14)
     assert_same_training(tmp_path / "one", run)

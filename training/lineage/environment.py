@@ -10,13 +10,14 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from ...pipeline.remote.urls import without_secrets
 from ...pipeline.units import usable_cores
 
 
 def describe_environment(code: Path | None) -> dict[str, Any]:
     """The commit is that of the repository around the file `code`, or else the working folder."""
     return {
-        "command": shlex.join(sys.argv),
+        "command": shlex.join(map(without_secrets, sys.argv)),
         "code": (code and _commit(code.parent)) or _commit(Path()),
         "libraries": _libraries(),
         "hardware": _hardware(),
