@@ -20,7 +20,9 @@ _KITTI = [
 ]
 VIEW_FOLDERS = {"left", *(names[1] for names in _KITTI)}
 _KITTI_NEXT_FRAME = re.compile(r"\d{6}_11")  # For optical flow. It has no stereo truth.
-_SCENE_FLOW_PASS = re.compile(r"(frames|rgb)_(clean|final)pass(_webp)?", re.IGNORECASE)
+_SCENE_FLOW_PASS = re.compile(
+    r"(frames|rgb)_(clean|final)pass(_webp)?|image_(clean|final)", re.IGNORECASE
+)
 _DISPARITY_FOLDERS = ("disp", "disparity", "disparities")
 # The stems of a scene's views, and of their disparities. Some scenes have many views, so the
 # pairs that came with truth are first.

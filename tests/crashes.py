@@ -15,10 +15,13 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 import traceback
 from collections import Counter
 from pathlib import Path
+
+from tqdm import tqdm
 
 from shardline.pipeline import Dataset, Loader
 from shardline.pipeline.files import hash_file
@@ -133,6 +136,7 @@ def forked(function, kill_after=None):
     """The exit status, which is negative after a signal."""
     if not (child := os.fork()):
         try:
+            signal.alarm(300)  # A hang is a failure too.
             function()
         except BaseException as error:
             is_full = "No space left" in str(error) or "free" in str(error)
@@ -171,6 +175,8 @@ def main():
     options = parser.parse_args()
     report, sys.stdout = sys.stdout, sys.stderr
     logging.disable(logging.WARNING)
+    tqdm.monitor_interval = 0
+    tqdm.set_lock(threading.RLock())  # Its own is shared by forks, and a kill may leave it held.
     rng, inputs, counts = random.Random(options.seed), options.folder / "inputs", Counter()
     make_inputs(inputs)
     serve = [sys.executable, "-u", "-m", "http.server", "-b", "127.0.0.1", "-d", inputs, "0"]

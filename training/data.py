@@ -79,7 +79,8 @@ def _training_rows(recipe: Recipe, data: Dataset) -> Dataset:
     if not len(train):
         raise ShardlineError(
             f"Every sample of {data._folder} is in a val or test split, which training leaves out. "
-            "To train on them, pack them under another name or, for words, with --split train."
+            "To train on them, pack them under another name or, for words and stereo, with "
+            "--split train."
         )
     return train
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 
-from ...pipeline.disparity import KITTI_SCALE
 from ...pipeline.errors import ShardlineError
 from ...pipeline.folders import list_folder
 from ...pipeline.stereo_folders import find_pairs
@@ -38,7 +37,7 @@ def _in_folders(source: Path, options: ReadOptions) -> Iterator[Entry]:
     pairs = find_pairs(source, options.truth)
     for (layout, folder), group in groupby(pairs, lambda pair: (pair.layout, pair.left.parent)):
         if layout.startswith("KITTI"):
-            yield from (Entry(pair, scale=KITTI_SCALE) for pair in group)
+            yield from (Entry(pair, has_kittis_scale=True) for pair in group)
         elif folder.name.lower() == "left" and layout != "Scene Flow":
             yield from with_listed_splits(list(group), options)
         else:

@@ -24,3 +24,4 @@ class Entry(NamedTuple):
     scale: float | None = None  # Of whole-number disparity, where the source itself states it.
     line: str | None = None  # Of a faulty row. The pair's paths are then the list's.
     problem: str | None = None
+    has_kittis_scale: bool = False  # Its layout settles what a 16-bit file holds.

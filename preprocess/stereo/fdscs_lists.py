@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ...pipeline.disparity import KITTI_SCALE
 from ...pipeline.errors import ShardlineError
 from ...pipeline.folders import list_folder
 from ...pipeline.stereo_folders import Pair, find_pairs
@@ -29,7 +28,7 @@ def list_entries(path: Path, options: ReadOptions) -> list[Entry] | None:
     lines = _lines(path, options)
     if lines and all(line.count("%s") == 3 for line in lines):
         split = split_in(path.name.removeprefix("f"))
-        return [Entry(_filled(path, line), split, KITTI_SCALE) for line in lines]
+        return [Entry(_filled(path, line), split, has_kittis_scale=True) for line in lines]
     if not _are_names(lines):
         return None
     folders = [path.parent, *list_folder(path.parent)[1]]
@@ -66,7 +65,7 @@ def _named(
         for name in _lines(path, options):
             missing = Pair(_LAYOUT, folder / "left" / name, folder / "right" / name)
             pair = known.get(name) or known.get(_stem(name), missing)
-            yield Entry(pair._replace(layout=_LAYOUT), split_in(path.name))
+            yield Entry(pair._replace(layout=_LAYOUT), split_in(path.name), has_kittis_scale=True)
 
 
 def _filled(path: Path, pattern: str) -> Pair:

@@ -92,6 +92,11 @@ class StereoJob:
                     f"the disparity and the views differ in size: {storable(paths[name].name)} is "
                     f"{shape[0]}×{shape[1]}, and they are {height}×{width}"
                 )
+        if (values["disparity"] < 0).any() and not (values["disparity"] > 0).any():
+            raise ShardlineError(
+                f"the disparity is negative throughout: {storable(paths['disparity'].name)}. "
+                "It must be the left x less the right x"
+            )
         has_truth = not np.isnan(values["disparity"]).all()
         return Sample(row["source"], values, {"split": row["split"], "has_truth": has_truth})
 
@@ -107,7 +112,8 @@ def stereo_job(
         _log.warning("%s of %s pairs have no ground truth.", f"{without:,}", f"{len(pairs):,}")
     with listing_folder() as folder:
         listing = folder / "listing.arrow"
-        rows = (_row(entry, files, options) for entry in entries)
+        scaled = zip(entries, _scales(entries, options.disparity_scale), strict=True)
+        rows = (_row(entry, scale, files, options) for entry, scale in scaled)
         count = write_listing(listing, _LISTING, with_progress(rows, " pairs"))
         described = {
             "layout": ", ".join(dict.fromkeys(pair.layout for pair in pairs)),
@@ -128,16 +134,31 @@ def _distinct(by_source: list[list[Entry]]) -> list[Entry]:
     return entries
 
 
-def _row(entry: Entry, files: SourceFiles, options: ReadOptions) -> dict[str, Any]:
-    scale = entry.scale or options.disparity_scale
-    for path in (entry.pair.disparity, entry.pair.right_disparity):
-        if path and scale is None and needs_scale(path):
-            raise ShardlineError(
-                f"{path} is an 8-bit disparity file, which does not hold its scale. Pass "
-                "--disparity-scale N, where a stored N means one pixel. Middlebury's are 8 for "
-                "2001, 4 for 2003 at quarter size, and later 1, 2 or 3 for full, half or third "
-                "size."
-            )
+def _scales(entries: Sequence[Entry], given: float | None) -> list[float | None]:
+    """Where 8-bit files need the option, it is for them alone. None is KITTI's 256."""
+    narrow = [
+        next(
+            (path for path in entry.pair[3:] if isinstance(path, Path) and needs_scale(path)), None
+        )
+        if entry.scale is None
+        else None
+        for entry in entries
+    ]
+    if (first := next(filter(None, narrow), None)) and given is None:
+        raise ShardlineError(
+            f"{first} is an 8-bit disparity file, which does not hold its scale. Pass "
+            "--disparity-scale N, where a stored N means one pixel. Middlebury's are 8 for "
+            "2001, 4 for 2003 at quarter size, and later 1, 2 or 3 for full, half or third size."
+        )
+    return [
+        entry.scale or (given if path or not (first or entry.has_kittis_scale) else None)
+        for entry, path in zip(entries, narrow, strict=True)
+    ]
+
+
+def _row(
+    entry: Entry, scale: float | None, files: SourceFiles, options: ReadOptions
+) -> dict[str, Any]:
     paths = {name: path for name, path in zip(_FILES, entry.pair[1:], strict=True) if path}
     rows = {name: files.row(path, entry.line) for name, path in paths.items()}
     split = options.split or entry.split or rows["left"]["split"]

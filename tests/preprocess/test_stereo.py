@@ -270,3 +270,30 @@ def test_a_generated_pair_depends_on_its_seed_and_position_alone(tmp_path):
     assert np.array_equal(few[1]["right"], more[1]["right"])
     other = generate(tmp_path / "other", "--count", 2, "--seed", 1, "--encoding", "source")
     assert len({data[n]["left"].tobytes() for data in (few, other) for n in (0, 1)}) == 4
+
+
+def one_pair(folder, names, disparity):
+    for name, content in zip(names, [picture(0), picture(1), disparity], strict=True):
+        (folder / name).mkdir(parents=True)
+        (folder / name / "000000_10.png").write_bytes(image_file(content))
+    return folder
+
+
+def test_the_scale_option_is_for_the_files_that_need_it(tmp_path):
+    one_pair(tmp_path / "in" / "a", ["left", "right", "disp"], np.full((20, 50), 2560, np.uint16))
+    one_pair(
+        tmp_path / "in" / "b", ["image_2", "image_3", "disp_occ_0"], np.full((20, 50), 30, np.uint8)
+    )
+    command = ["pack", "stereo", tmp_path / "in", "--out", tmp_path / "out", "--workers", 1]
+    assert "8-bit" in cli(*command, status=1).output
+    cli(*command, "--disparity-scale", 3)
+    assert [pair["disparity"][0, 0] for pair in Dataset(tmp_path / "out")] == [10, 10]
+
+
+def test_disparity_of_the_other_sign_is_refused(tmp_path):
+    one_pair(tmp_path / "in", ["left", "right", "disp"], picture(0))
+    np.save(tmp_path / "in" / "disp" / "000000_10.npy", np.full((20, 50), -5.0))
+    assert (
+        "negative throughout"
+        in cli("pack", "stereo", tmp_path / "in", "--out", tmp_path / "o", status=1).output
+    )

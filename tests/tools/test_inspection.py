@@ -296,3 +296,16 @@ def test_kittis_coverage(tmp_path):
     stored = np.stack([Image.open(path) for path in (source / "disp_noc_0").iterdir()])
     found = facts(tmp_path / "d")["disparity"]
     assert (found["coverage"], found["range"]["max"]) == ((stored > 0).mean(), stored.max() / 256)
+
+
+def test_texts_leak_by_their_characters_and_not_their_numbers(tmp_path):
+    for name, texts in [("a", ["bcd"]), ("b", ["a!", "bcd"]), ("c", ["xyz"])]:
+        (tmp_path / name).mkdir()
+        for number, text in enumerate(texts):
+            (tmp_path / name / f"{number}.txt").write_text(text)
+        cli("pack", "corpus", tmp_path / name, "--out", tmp_path / f"{name}-packed")
+    leaks = [
+        cli_json("stats", tmp_path / "a-packed", "--against", tmp_path / f"{name}-packed")["leaks"]
+        for name in "bc"
+    ]
+    assert [each["pairs"] for each in leaks] == [[["0.txt", "1.txt"]], []]

@@ -295,3 +295,31 @@ def test_training_on_cuda(pairs, unseen, tmp_path, preset):
         cli_json("eval", tmp_path, "--data", unseen, "--device", d) for d in ("cuda", "cpu")
     )
     assert cuda["epe"] == pytest.approx(cpu["epe"], rel=0.05)
+
+
+def test_folders_of_views_are_not_taken_for_scenes(tmp_path):
+    from shardline.training.stereo.inference import _named_pairs
+
+    sides = [tmp_path / "L", tmp_path / "R"]
+    for side in sides:
+        side.mkdir()
+        for number in range(3):
+            (side / f"im{number}.png").touch()
+    assert [pair[1:3] for _, pair in _named_pairs(sides)] == [
+        tuple(side / f"im{number}.png" for side in sides) for number in range(3)
+    ]
+    for side in sides:
+        (side / "im2.png").unlink()
+    with pytest.raises(ValueError, match="two scenes"):
+        _named_pairs(sides)
+
+
+def test_the_smallest_crop_trains_one_pair_at_a_time(tmp_path):
+    cli("pack", "synth-stereo", "--count", 1, "--size", "32x64", "--out", tmp_path / "d")
+    options = ["--batch-size", 1, "--steps", 1, "--set", "crop=32,32"]
+    assert (
+        cli_json("train", "stereo", "--data", tmp_path / "d", "--run", tmp_path / "r", *options)[
+            "step"
+        ]
+        == 1
+    )

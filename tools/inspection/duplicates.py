@@ -59,7 +59,7 @@ def find_leaks(data: Dataset, other: Dataset) -> dict[str, Any]:
         )
     pairs = [(data.fields[a], other.fields[b]) for a, b in zip(names, other_names, strict=True)]
     is_alike = all(
-        (a.encoding, a.type == "sequence") == (b.encoding, b.type == "sequence") for a, b in pairs
+        len({(f.encoding, f.type == "sequence", f.names) for f in pair}) == 1 for pair in pairs
     )
     keys_of = _stored_keys if is_alike else _decoded_keys
     keys = keys_of(data, names)
@@ -104,14 +104,24 @@ def _stored_keys(data: Dataset, names: Sequence[str]) -> Keys:
 
 def _decoded_keys(data: Dataset, names: Sequence[str]) -> Keys:
     keys = np.empty(len(data), np.uint64)
+    classes = {  # Each dataset numbers its classes and characters in its own way.
+        name: np.array(
+            [xxhash.xxh3_64_intdigest(x.encode()) for x in [*field.names, ""]], np.uint64
+        )
+        for name, field in data.fields.items()
+        if field.names
+    }
     for position in tqdm(range(len(data)), "Decoding", unit=" samples", disable=None, delay=1):
         sample, digest = lazy_sample(data, position), xxhash.xxh3_64()
-        for value in (sample[name] for name in names):
+        for name in names:
+            value = sample[name]
             digest.update(str(getattr(value, "shape", "")).encode())
             for piece in (
                 (value[x] for x in value.pieces()) if isinstance(value, Steps) else [value]
             ):
-                digest.update(np.asarray(piece).tobytes())
+                digest.update(
+                    np.asarray(classes[name][piece] if name in classes else piece).tobytes()
+                )
         keys[position] = digest.intdigest()
     return keys
 

@@ -152,6 +152,7 @@ def diff(folders: tuple[Path, ...], as_json: bool) -> None:
         print_table(
             ["", *map(str, folders)],
             ([name, *(_exact(row.get(name)) for row in rows)] for name in names),
+            whole=True,
         )
     else:
         click.echo("These runs do not differ.")

@@ -48,7 +48,8 @@ def find_columns(patterns: Iterable[str], columns: Sequence[str]) -> list[str]:
     found: list[str] = []
     for pattern in patterns:
         matches = [name for name in columns if "*" in pattern and fnmatchcase(name, pattern)]
-        found += matches or [find_column(pattern, columns)]
+        is_empty_group = pattern.removesuffix("*") in _GROUPS
+        found += matches if matches or is_empty_group else [find_column(pattern, columns)]
     return list(dict.fromkeys(found))
 
 

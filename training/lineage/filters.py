@@ -11,16 +11,27 @@ from ...pipeline.folders import natural_key
 from .columns import QueryError, find_column
 from .rows import Row, Value, is_number
 
-_SYMBOLS = {"<=": "le", ">=": "ge", "!=": "ne", "==": "eq", "=": "eq", "<": "lt", ">": "gt"}
+_SYMBOLS = {
+    "<=": "le",
+    ">=": "ge",
+    "!=": "ne",
+    "<>": "ne",
+    "==": "eq",
+    "=": "eq",
+    "<": "lt",
+    ">": "gt",
+}
 _WORDS = ("eq", "ne", "lt", "le", "gt", "ge", "in", "not_in")
 _OPERATOR = re.compile(rf"\s+({'|'.join(_WORDS)})\s+|\s*({'|'.join(_SYMBOLS)})\s*")
 
 
 def parse_value(text: str) -> Value:
-    """A number or a boolean only if `text` is plainly one: `007` and `1_0` stay text."""
+    """A number or a boolean only if `text` is plainly one: `007`, `3.10` and `5e12` stay text."""
     if re.fullmatch(r"-?(0|[1-9][0-9]{0,17})", text):
         return int(text)
-    if re.fullmatch(r"-?((0|[1-9][0-9]*)\.[0-9]+|[0-9](\.[0-9]+)?e[-+]?[0-9]{1,2})", text):
+    if re.fullmatch(
+        r"-?((0|[1-9][0-9]*)?\.(0|[0-9]*[1-9])|[0-9](\.[0-9]+)?[eE][-+][0-9]{1,2})", text
+    ):
         return float(text)
     return {"true": True, "false": False}.get(text, text)
 
@@ -36,6 +47,16 @@ def parse_filter(text: str, columns: Collection[str]) -> Callable[[Row], bool]:
         )
     column = find_column(text[: found.start()].strip(), columns)
     word, wanted = found[1] or _SYMBOLS[found[2]], text[found.end() :].strip()
+    bare = re.sub(r"'[^']*'|\"[^\"]*\"", "", wanted)
+    if re.match("[<>=]", bare) or re.search(rf"(?i)\s(and|or)\s.*({_OPERATOR.pattern})", bare):
+        raise QueryError(
+            f"The filter {text!r} is not one COLUMN OPERATOR VALUE. Give each condition its own "
+            f"filter, and put odd text in quotes. The operators are {', '.join(_WORDS)}."
+        )
+    if "in" not in word and re.fullmatch(r"-?\d+,\d+", wanted):
+        raise QueryError(f"In the filter {text!r}, write a decimal point, or put text in quotes.")
+    if "in" in word and wanted[:1] + wanted[-1:] in ("()", "[]"):
+        wanted = wanted[1:-1]
     if word in ("lt", "le", "gt", "ge"):
         return _comparison(column, getattr(operator, word), _unquoted(wanted))
     items = next(csv.reader([wanted], skipinitialspace=True)) if "in" in word else [wanted]
@@ -66,7 +87,14 @@ def _comparison(
     number = _as_number(text)
     if number is None:
         return lambda row: isinstance(row.get(column), str) and holds(row[column], text)
-    return lambda row: is_number(row.get(column)) and holds(row[column], number)
+
+    def compare(row: Row) -> bool:
+        value = row.get(column)
+        if isinstance(value, str) and re.fullmatch(r"-?\d+\.\d*0", value):  # Kept as it was typed.
+            value = float(value)
+        return is_number(value) and holds(value, number)
+
+    return compare
 
 
 def _as_number(text: str) -> float | None:

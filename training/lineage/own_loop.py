@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from ...pipeline import Dataset, Loader
 from ...pipeline.errors import ShardlineError
+from ...pipeline.remote.urls import local_path
 from ..run_folder import RunFolder
 from .feeds import describe_graph, record_feed
 from .recording import (
@@ -58,7 +59,7 @@ class Run:
         user: Mapping[str, Any] | None = None,
         step: int | None = None,
     ) -> None:
-        self._run = RunFolder(Path(path).absolute())
+        self._run = RunFolder(local_path(path).absolute())
         self._loader = loader
         self._continues = step is not None
         self._step = operator.index(step or 0)
@@ -124,7 +125,13 @@ class Run:
     def evaluated(self, metrics: Mapping[str, Any], data: object = None) -> None:
         """Scores at the step that was logged last. The latest fill the `metric/` columns."""
         if recording := self._is_recording():
-            validation = recording.record["validation"] = {"step": self._step} | _numbers(metrics)
+            validation, before = (
+                {"step": self._step} | _numbers(metrics),
+                recording.record.get("validation") or {},
+            )
+            recording.record["validation"] = (
+                before | validation if before.get("step") == self._step else validation
+            )
             if data is not None:
                 recording.record["data"]["val"] = _describe_any_data(data)
             self._run.append_metrics({"kind": "validation"} | validation)

@@ -145,7 +145,10 @@ def _row(record: Mapping[str, Any]) -> Row:
 
 def _details(record: Mapping[str, Any]) -> Row:
     launch = record.get("launches", [{}])[-1]
-    packed = [each["packed"] for each in record.get("feeds", [{}])[-1].get("datasets", [])]
+    packed = [
+        each["packed"] for feed in record.get("feeds", []) for each in feed.get("datasets", [])
+    ]
+    packed = [each for number, each in enumerate(packed) if each not in packed[:number]]
     details = {
         "origin": record.get("init"),
         "code": (launch.get("code") or {}) | {"recipe_file": record.get("recipe_file")},

@@ -211,5 +211,6 @@ def _source_condition(name: str, packs: Sequence[Pack]) -> str:
             return condition
     folders = ", ".join(dict.fromkeys(str(data._folder) for data in datasets))
     raise ShardlineError(
-        f"No sample in {folders} has the source {name!r}. `shardline head` shows some."
+        f"No sample in {folders} has the source {name!r}. `shardline head` shows some; a stereo "
+        "pair goes by its left view."
     )

@@ -79,6 +79,21 @@ def predict_files(
         yield {"input": str(pair.left), "disparity": str(file), "picture": str(picture)}
 
 
+def _are_sides(folders: Sequence[Path], found: list[list[Pair]]) -> bool:
+    """Frames called im0 and im1 make a folder look like a scene of Middlebury's."""
+    pairs = [pair for each in found for pair in each]
+    if any(p.layout != "Middlebury" or p.disparity or p.left.parent not in folders for p in pairs):
+        return False
+    if any((folder / "calib.txt").exists() for folder in folders):
+        return False
+    if len(list(matched_pairs("", *folders))) > 2:
+        return True
+    raise ShardlineError(
+        f"{folders[0]} and {folders[1]} may be two scenes, or left and right views. Name one scene "
+        "at a time, or call the folders left and right, and name the one that holds them."
+    )
+
+
 def _named_pairs(inputs: Sequence[Path]) -> list[tuple[str, Pair]]:
     """A pair's name is its left view's path below the inputs, without a folder such as "left"."""
     if missing := [path for path in inputs if not path.exists()]:
@@ -88,7 +103,7 @@ def _named_pairs(inputs: Sequence[Path]) -> list[tuple[str, Pair]]:
     if not all(path.is_dir() for path in inputs):
         raise ShardlineError("Give a left and a right image, or folders of pairs.")
     found = [list(find_pairs(folder)) for folder in inputs]
-    if len(inputs) == 2 and not any(found):
+    if len(inputs) == 2 and (not any(found) or _are_sides(inputs, found)):
         found, inputs = [list(matched_pairs("two folders", *inputs))], inputs[:1]
     if not all(found):
         raise ShardlineError(

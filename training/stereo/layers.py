@@ -38,8 +38,11 @@ class Layer(nn.Module):
         self._bias_gain = bias_gain
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        if x.is_cpu and x.ndim == 5 and torch.is_autocast_enabled("cpu") and x.shape[2] < 8:
-            # In bfloat16, oneDNN can give garbage as the weights' gradient for a shallow volume.
+        is_thin = torch.is_autocast_enabled("cpu") and (
+            min(x.shape[2:]) < 2 or (x.ndim == 5 and x.shape[2] < 8)
+        )
+        if x.is_cpu and is_thin:
+            # In bfloat16, oneDNN can give garbage as the weights' gradient for a thin input.
             with torch.autocast("cpu", enabled=False):
                 return self._output(x.float()).to(x.dtype)
         return self._output(x)
@@ -74,8 +77,9 @@ class _Norm(nn.Module):
 
     def forward(self, x: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
         scale = torch.ones_like(bias)  # Some of torch's kernels take no bias without one.
+        learns = self.training and x.numel() > len(bias)  # One value has no variance.
         return functional.batch_norm(
-            x, self.mean, self.variance, scale, bias, self.training, eps=self.epsilon
+            x, self.mean, self.variance, scale, bias, learns, eps=self.epsilon
         )
 
 
