@@ -9,6 +9,7 @@ import torch
 from safetensors.torch import load_file
 
 from shardline.pipeline import Dataset
+from shardline.training.ocr.network import Crnn
 from shardline.training.ocr.optimizers import CentredRmsProp, Muon
 from shardline.training.ocr.recipe import OcrRecipe
 from shardline.training.ocr.settings import PRESETS, OcrSettings
@@ -38,6 +39,14 @@ def test_the_network_has_the_originals_size_and_start():
 
 def test_the_street_network_is_small():
     assert sum(p.numel() for p in recipe_of("street").model().parameters()) == 1_335_493
+
+
+def test_street_reads_a_crop_and_its_negative_alike():
+    model, images = recipe_of("street", channels=2).model().eval(), torch.randn(2, 3, 32, 100)
+    torch.testing.assert_close(model(images), model(-images))
+    one_way = [Crnn.forward(model, each).amax(dim=2).sum(dim=1) for each in (images, -images)]
+    assert torch.equal(model(images).amax(dim=2).sum(dim=1), torch.maximum(*one_way))
+    assert not torch.allclose(model.train()(images), model(-images))
 
 
 @pytest.mark.parametrize("preset", PRESETS)

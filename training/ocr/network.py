@@ -31,6 +31,19 @@ class Crnn(nn.Module):
         return scores.float().log_softmax(dim=2).transpose(0, 1)
 
 
+class _TwoWayCrnn(Crnn):
+    """Out of training it also reads the negative, and keeps the more confident reading."""
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        output = super().forward(images)
+        if self.training:
+            return output
+        # An average would spoil a model that has only ever seen dark ink.
+        negative = super().forward(-images)
+        lead = (negative.amax(dim=2) - output.amax(dim=2)).sum(dim=1)
+        return torch.where(lead[:, None, None] > 0, negative, output)
+
+
 def quick_network(height: int, channels: int, classes: int) -> Crnn:
     features = nn.Sequential(
         _convolution(3, channels, stride=(2, 2)),
@@ -53,7 +66,7 @@ def street_network(height: int, channels: int, classes: int) -> Crnn:
         _convolution(4 * channels, 6 * channels, stride=(2, 1)),
         _Residual(6 * channels),
     )
-    return Crnn(features, 6 * channels * math.ceil(height / 16), 8 * channels, classes)
+    return _TwoWayCrnn(features, 6 * channels * math.ceil(height / 16), 8 * channels, classes)
 
 
 class _Residual(nn.Module):
