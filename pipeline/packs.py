@@ -11,8 +11,8 @@ import pyarrow as pa
 from .backbones.extractor import Extractor
 from .errors import ShardlineError
 from .format.fields import Field, joined_columns, joined_field
-from .format.index import map_file
-from .format.manifest import Manifest, StoredFile
+from .format.index import map_file, read_index
+from .format.manifest import Manifest, Shard, StoredFile
 from .remote.cache import Cache
 from .remote.urls import Place, Url, place_of
 
@@ -49,6 +49,10 @@ class Pack:
             return file.checked_path(self.folder)
         assert self.cache is not None
         return self.cache.fetch(place, file, stop)
+
+    def index(self, shard: Shard) -> pa.RecordBatch:
+        file = shard.files["index"]
+        return read_index(self.map(file), file.path(self.folder), shard.samples)
 
     def map(self, file: StoredFile) -> pa.Buffer:
         while True:

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Sequence
-from enum import IntEnum
 from typing import Any
 
 import numba
@@ -12,8 +11,6 @@ from numpy.typing import DTypeLike, NDArray
 
 from .errors import ShardlineError
 from .format import index as index_format
-from .format.fields import Field
-from .format.manifest import Shard
 from .kernels import (
     Bytes,
     Integers,
@@ -23,42 +20,10 @@ from .kernels import (
     copy_small_ranges,
     pointer,
 )
+from .mapped_shard import MappedShard, Slot
 from .packs import Pack, joined_manifest
 
 MAX_MAPPED_SHARDS = 8192  # Two mappings each; Linux allows a process 65,530.
-
-
-class _Slot(IntEnum):
-    """Where, in a shard's table of addresses, each of a field's arrays is."""
-
-    DATA = 0  # The shard, or for text the index's copy, which is dense and so stays in cache.
-    OFFSETS = 1
-    SIZES = 2
-    SHAPES = 3
-    CODECS = 4
-    NUMBERS = 5
-    ENDS = 6  # For text, in place of sizes.
-    PARTS = 7  # For a sequence: each sample's first part. Offsets and sizes are by part.
-    FIRST_STEPS = 8  # For a sequence: each part's first step, counted through the shard.
-
-
-class _MappedShard:
-    """A shard whose ranges have been checked, so that kernels may follow `addresses` blindly."""
-
-    def __init__(self, pack: Pack, shard: Shard, fields: dict[str, Field]) -> None:
-        self.index, index_path = _read_index(pack, shard), shard.files["index"].path(pack.folder)
-        data = pack.map(shard.files["data"])
-        self.addresses = np.zeros((len(fields), len(_Slot)), np.int64)
-        self.addresses[:, _Slot.DATA] = data.address
-        self._alive = [data]
-        for number, (name, field) in enumerate(fields.items()):
-            try:
-                arrays = _checked_arrays(self.index, name, field, data.size)
-            except (KeyError, ValueError, TypeError, AttributeError, pa.ArrowException) as error:
-                raise ShardlineError(f"{index_path} is damaged: field {name!r}: {error}") from error
-            for slot, array in arrays.items():
-                self.addresses[number, slot] = array.ctypes.data
-                self._alive.append(array)
 
 
 class Store:
@@ -88,13 +53,13 @@ class Store:
         self._mapped = np.full(count, None, object)
         self._is_mapped = np.zeros(count, bool)
         self._last_use, self._uses = np.zeros(count, np.int64), 0
-        self._addresses = np.zeros((count, len(manifest.fields), len(_Slot)), np.int64)
+        self._addresses = np.zeros((count, len(manifest.fields), len(Slot)), np.int64)
 
     def __reduce__(self) -> tuple[type["Store"], tuple[list[Pack]]]:
         return Store, (self.packs,)
 
     def index(self, number: int) -> pa.RecordBatch:
-        return _read_index(self.owners[number], self.manifest.shards[number])
+        return self.owners[number].index(self.manifest.shards[number])
 
     def fetch(self, number: int, stop: threading.Event) -> None:
         """Bring a remote shard into the cache."""
@@ -107,7 +72,7 @@ class Store:
 
     def lease(self, samples: Integers) -> "Lease":
         numbers, rows = _locate(self.starts, samples)
-        held: dict[int, _MappedShard] = {}  # Other threads may unmap these before we have them all.
+        held: dict[int, MappedShard] = {}  # Other threads may unmap these before we have them all.
         while True:
             with self._lock:
                 for number, shard in held.items():
@@ -121,18 +86,18 @@ class Store:
                     return lease
             held = {number: self._map(number) for number in dict.fromkeys(numbers.tolist())}
 
-    def _map(self, number: int) -> _MappedShard:
+    def _map(self, number: int) -> MappedShard:
         """Outside the main lock, since it may take a download."""
         with self._mapping_locks[number]:
             if (shard := self._mapped[number]) is None:
                 stored = self.manifest.shards[number]
-                shard = _MappedShard(self.owners[number], stored, self.manifest.fields)
+                shard = MappedShard(self.owners[number], stored, self.manifest.fields)
                 with self._lock:
                     self._keep(number, shard)
-        assert isinstance(shard, _MappedShard)
+        assert isinstance(shard, MappedShard)
         return shard
 
-    def _keep(self, number: int, shard: _MappedShard) -> None:
+    def _keep(self, number: int, shard: MappedShard) -> None:
         self._mapped[number], self._is_mapped[number] = shard, True
         self._addresses[number], self._last_use[number] = shard.addresses, self._uses
 
@@ -142,11 +107,6 @@ class Store:
             if len(mapped := np.flatnonzero(self._is_mapped & kind)) > most:
                 oldest = mapped[np.argsort(self._last_use[mapped])[: len(mapped) - most]]
                 self._mapped[oldest], self._is_mapped[oldest] = None, False
-
-
-def _read_index(pack: Pack, shard: Shard) -> pa.RecordBatch:
-    file = shard.files["index"]
-    return index_format.read_index(pack.map(file), file.path(pack.folder), shard.samples)
 
 
 class Lease:
@@ -173,12 +133,12 @@ class Lease:
     def ranges(self, name: str) -> tuple[Integers, Integers]:
         """The address and size of each sample's stored value. Not for sequences."""
         assert self.fields[name].type != "sequence"
-        offsets = self._pick(name, _Slot.OFFSETS, np.int64)
+        offsets = self._pick(name, Slot.OFFSETS, np.int64)
         if self.fields[name].type == "text":
-            sizes = self._pick(name, _Slot.ENDS, np.int64) - offsets
+            sizes = self._pick(name, Slot.ENDS, np.int64) - offsets
         else:
-            sizes = self._pick(name, _Slot.SIZES, np.int64)
-        return self._addresses[name][_Slot.DATA] + offsets, sizes
+            sizes = self._pick(name, Slot.SIZES, np.int64)
+        return self._addresses[name][Slot.DATA] + offsets, sizes
 
     def copy(self, name: str) -> tuple[Bytes, Integers]:
         """The stored values end to end, and the offsets between them."""
@@ -193,7 +153,7 @@ class Lease:
         """The address and size of each part of one sample's sequence."""
         parts = self._shards[i].index[index_format.parts_column(name)][self._rows[i]].values
         offsets, sizes = (parts.field(x).to_numpy().astype(np.int64) for x in ("offset", "size"))
-        return self._addresses[name][_Slot.DATA, i] + offsets, sizes
+        return self._addresses[name][Slot.DATA, i] + offsets, sizes
 
     def step_ranges(self, name: str, steps: Integers) -> tuple[Integers, Integers]:
         """The address and size of the given steps of each sample, end to end."""
@@ -208,13 +168,13 @@ class Lease:
 
     def shapes(self, name: str) -> Integers:
         axes = len(self.fields[name].shape or ())
-        return self._pick(name, _Slot.SHAPES, np.int64, axes).reshape(-1, axes)
+        return self._pick(name, Slot.SHAPES, np.int64, axes).reshape(-1, axes)
 
     def codecs(self, name: str) -> Bytes:
-        return self._pick(name, _Slot.CODECS, np.uint8)
+        return self._pick(name, Slot.CODECS, np.uint8)
 
     def numbers(self, name: str) -> NDArray[Any]:
-        return self._pick(name, _Slot.NUMBERS, np.dtype(self.fields[name].dtype))
+        return self._pick(name, Slot.NUMBERS, np.dtype(self.fields[name].dtype))
 
     def source(self, i: int) -> str:
         return str(self._shards[i].index[index_format.SOURCE][self._rows[i]].as_py())
@@ -232,7 +192,7 @@ class Lease:
             f"{cause}. Run `shardline verify` on the dataset."
         )
 
-    def _pick(self, name: str, slot: _Slot, dtype: DTypeLike, per_row: int = 1) -> NDArray[Any]:
+    def _pick(self, name: str, slot: Slot, dtype: DTypeLike, per_row: int = 1) -> NDArray[Any]:
         values = np.empty(len(self) * per_row, dtype)
         copy_rows(self._addresses[name][slot], self._rows, values.view(np.uint8))
         return values
@@ -263,17 +223,17 @@ def _columns_of(addresses: Integers, numbers: Integers) -> Integers:
 def _locate_steps(tables: Integers, rows: Integers, steps: Integers) -> tuple[Integers, Integers]:
     addresses, sizes = np.empty_like(steps), np.empty_like(steps)
     for i in range(len(rows)):
-        first, stop = _integers(tables[_Slot.PARTS.value, i], rows[i], 2)
-        offsets = _integers(tables[_Slot.OFFSETS.value, i], first, stop - first)
-        part_sizes = _integers(tables[_Slot.SIZES.value, i], first, stop - first)
-        starts = _integers(tables[_Slot.FIRST_STEPS.value, i], first, stop - first + 1)
+        first, stop = _integers(tables[Slot.PARTS.value, i], rows[i], 2)
+        offsets = _integers(tables[Slot.OFFSETS.value, i], first, stop - first)
+        part_sizes = _integers(tables[Slot.SIZES.value, i], first, stop - first)
+        starts = _integers(tables[Slot.FIRST_STEPS.value, i], first, stop - first + 1)
         begin = end = address = size = 0
         for j in range(steps.shape[1]):
             step = starts[0] + steps[i, j]
             if not begin <= step < end:
                 part = np.searchsorted(starts, step, side="right") - 1
                 begin, end = starts[part], starts[part + 1]
-                address = tables[_Slot.DATA.value, i] + offsets[part]
+                address = tables[Slot.DATA.value, i] + offsets[part]
                 size = part_sizes[part] // (end - begin)
             addresses[i, j], sizes[i, j] = address + (step - begin) * size, size
     return addresses.ravel(), sizes.ravel()
@@ -283,72 +243,3 @@ def _locate_steps(tables: Integers, rows: Integers, steps: Integers) -> tuple[In
 def _integers(table: int, start: int, count: int) -> Integers:
     content: Bytes = numba.carray(pointer(table + 8 * start), 8 * count)
     return content.view(np.int64)
-
-
-def _checked_arrays(
-    index: pa.RecordBatch, name: str, field: Field, data_size: int
-) -> dict[_Slot, NDArray[Any]]:
-    def array(column: pa.Array, dtype: DTypeLike, count: int = index.num_rows) -> NDArray[Any]:
-        if column.null_count or len(column) != count:
-            raise ValueError("a column has missing values")
-        return np.ascontiguousarray(column.to_numpy(zero_copy_only=False), dtype)
-
-    if field.type == "number":
-        return {_Slot.NUMBERS: array(index[name], np.dtype(field.dtype))}
-    if field.type == "text":
-        if index[name].type != pa.large_string() or index[name].null_count:
-            raise ValueError("the column is not text")
-        _, bounds, text = index[name].buffers()
-        bounds = np.frombuffer(bounds, np.int64, index.num_rows + 1)
-        content = np.frombuffer(text, np.uint8)
-        return {_Slot.DATA: content, _Slot.OFFSETS: bounds[:-1], _Slot.ENDS: bounds[1:]}
-    parts = index[index_format.parts_column(name)].flatten()
-    count = len(parts) if field.type == "sequence" else index.num_rows
-    offsets, sizes = (array(parts.field(key), np.uint64, count) for key in ("offset", "size"))
-    if max(offsets.max(), sizes.max(), (offsets + sizes).max()) > data_size:
-        raise ValueError("a byte range lies outside the shard")
-    arrays = {_Slot.OFFSETS: offsets, _Slot.SIZES: sizes}
-    if field.is_array:
-        axes = field.shape or ()
-        flat = index[index_format.shape_column(name)].flatten()
-        flat = array(flat, np.int64, index.num_rows * len(axes))
-        shapes = arrays[_Slot.SHAPES] = flat.reshape(-1, len(axes))
-        expected_sizes = np.full(len(shapes), float(np.dtype(field.dtype).itemsize))
-        for length, lengths in zip(axes, shapes.T, strict=True):
-            if lengths.min() < 0 or (length is not None and (lengths != length).any()):
-                raise ValueError("a shape differs from the manifest's")
-            expected_sizes *= lengths
-        if field.type == "sequence":
-            counts = array(index[index_format.parts_column(name)].value_lengths(), np.int64)
-            rows = array(parts.field("rows"), np.uint64, count)
-            step_sizes = (
-                expected_sizes / shapes[:, 0].clip(min=1) if field.encoding == "raw" else None
-            )
-            arrays |= _checked_parts(counts, rows, sizes, shapes[:, 0], step_sizes)
-        elif field.encoding != "raw":
-            arrays[_Slot.CODECS] = array(index[index_format.codec_column(name)], np.uint8)
-        elif (expected_sizes != sizes).any():
-            raise ValueError("a size does not match its shape")
-    return arrays
-
-
-def _checked_parts(
-    counts: Integers,
-    rows: NDArray[np.uint64],
-    sizes: NDArray[np.uint64],
-    lengths: Integers,
-    step_sizes: NDArray[np.float64] | None,
-) -> dict[_Slot, NDArray[Any]]:
-    """`counts`, `lengths` and raw `step_sizes` are by sample; `rows` and `sizes` are by part."""
-    if counts.min() < 1 or rows.min() < 1 or rows.sum(dtype=np.float64) > 2**53:
-        raise ValueError("a sequence or one of its parts is empty")
-    firsts, steps = (np.concatenate([[0], x.cumsum(dtype=np.int64)]) for x in (counts, rows))
-    if (np.diff(steps[firsts]) != lengths).any():
-        raise ValueError("a sequence's parts do not add up to its length")
-    if step_sizes is None:
-        is_sound = rows.max() == 1 and sizes.min() > 0
-    else:
-        is_sound = (step_sizes.repeat(counts) * rows == sizes).all()
-    if not is_sound:
-        raise ValueError("a size does not match its shape")
-    return {_Slot.PARTS: firsts, _Slot.FIRST_STEPS: steps}

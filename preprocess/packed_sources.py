@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ..pipeline.errors import ShardlineError
 from ..pipeline.format.cells import Cell
-from ..pipeline.format.index import SOURCE, checksum, map_file, parts_column, read_index
+from ..pipeline.format.index import SOURCE, checksum, map_file, parts_column
 from ..pipeline.packs import Pack
 from .job import Job, Reject
 from .tasks import encoded
@@ -77,8 +77,7 @@ def renamed(source: str, roots: Roots) -> str:
 
 class _Packed:
     def __init__(self, base: Pack) -> None:
-        files = [(shard.files["index"], shard.samples) for shard in base.manifest.shards]
-        self._indexes = [read_index(base.map(file), file.name, count) for file, count in files]
+        self._indexes = [base.index(shard) for shard in base.manifest.shards]
         self._starts = np.cumsum([0, *map(len, self._indexes)])
         self.names = pa.chunked_array([index[SOURCE] for index in self._indexes])
 
