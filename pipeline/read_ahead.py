@@ -16,7 +16,8 @@ from .order import Order
 from .ordering import remote_reach
 from .store import MAX_MAPPED_SHARDS
 
-_DOWNLOADS = 4
+_DOWNLOADS = 8  # At once.
+_STRETCHES = 4  # Ahead, at most.
 _PROBES = 256  # Positions that are looked at, to find the shards of a stretch.
 _WILL_NEED = 3  # MADV_WILLNEED, on Linux and macOS.
 _madvise = numba.types.ExternalFunction(
@@ -38,9 +39,9 @@ class Downloads:
             what = f"Reading {store.folder} in this order, {at_once} shards at a time,"
             store.cache.require(at_once * store.largest_shard, what)
             store.max_mapped = min(MAX_MAPPED_SHARDS, max(store.max_mapped, at_once))
-        self._stretches = max(0, min(_DOWNLOADS, (room - store.max_mapped) // at_once))
+        self._stretches = max(0, min(_STRETCHES, (room - store.max_mapped) // at_once))
         if store.remote_size <= store.cache.limit:
-            self._stretches = _DOWNLOADS
+            self._stretches = _STRETCHES
         self._probes = rank + world_size * np.arange(
             max(1, min(_PROBES, self._stretch // 4 // world_size))
         )

@@ -131,7 +131,10 @@ class Url:
                 raise Cancelled
 
         def fetch(files: Any) -> None:
-            files.get_file(self._target, str(path), callback=Callback(hooks={"stop": watch}))
+            # Left to itself, s3fs gathers parts in memory, at three times the work.
+            options = {"max_concurrency": 1} if self._scheme == "s3" else {}
+            callback = Callback(hooks={"stop": watch})
+            files.get_file(self._target, str(path), callback=callback, **options)
             check(path)
 
         self._attempt("download", fetch, stop)

@@ -78,9 +78,12 @@ def _litdata_pixels(sample):
 
 
 def litdata(crops, storage, threads):
-    os.environ.update(LITDATA_DISABLE_VERSION_CHECK="1", AWS_ALLOW_HTTP="true")
+    os.environ.update(LITDATA_DISABLE_VERSION_CHECK="1")
     import litdata
+    from litdata.streaming import downloader
     from litdata.streaming.cache import Cache
+
+    downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True  # Or its fast client needs TLS.
 
     folder, cache = crops.folder / "litdata", crops.folder / "litdata-cache"
     folder.mkdir()
