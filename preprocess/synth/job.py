@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from itertools import accumulate
 from pathlib import Path
 from random import Random
 from typing import Any, Self
@@ -26,6 +25,7 @@ from .settings import CLEAN, VERSION, SynthSettings, Text
 from .sign import Sign
 from .style import STYLE_COLUMNS, choose_style
 from .texts import Texts, casings, characters_of
+from .weighted import Weighted
 from .word_lists import load_words
 
 _ATTEMPTS = 2000
@@ -49,8 +49,7 @@ class SynthWordsJob:
     settings: SynthSettings
     words: dict[str, float]
     texts: Texts
-    fonts: list[Font]
-    font_weights: list[float]  # Cumulative.
+    fonts: Weighted[Font]
     photographs: list[Photograph]
     crop_format: CropFormat
 
@@ -77,7 +76,7 @@ class SynthWordsJob:
             "seed": self.seed,
             "settings": {"version": VERSION} | asdict(self.settings),
             "words": {"count": len(self.words), "hash": hash_json(list(self.words.items()))},
-            "fonts": [{"name": font.name, "hash": font.hash} for font in self.fonts],
+            "fonts": [{"name": font.name, "hash": font.hash} for font in self.fonts.items],
             "backgrounds": {"count": len(backgrounds), "hash": hash_json(backgrounds)},
         } | self.crop_format.describe()
 
@@ -111,10 +110,10 @@ class SynthWordsJob:
             if not text:
                 continue
             for _ in range(3):  # Nearly always enough, and much faster than asking every font.
-                (font,) = rng.choices(self.fonts, cum_weights=self.font_weights)
+                font = self.fonts.draw(rng)
                 if font.characters.issuperset(text):
                     return text, kind, font
-            if able := [font for font in self.fonts if font.characters.issuperset(text)]:
+            if able := [font for font in self.fonts.items if font.characters.issuperset(text)]:
                 return text, kind, rng.choice(able)
         raise ShardlineError(
             "The fonts can draw next to none of the labels that the settings ask for. "
@@ -152,9 +151,9 @@ def synth_words_job(
     _log.info("Drawing %s words in %s fonts.", f"{len(words):,}", f"{len(loaded):,}")
     if len({font.family for font in loaded}) < _FEW_FAMILIES and settings.look != CLEAN.look:
         _log.info("%s", _MORE_FONTS)
-    weights = list(accumulate(font_weights(loaded)))
+    weighted = Weighted(loaded, font_weights(loaded))
     return SynthWordsJob(
-        count, seed, settings, words, Texts(words, text), loaded, weights, photographs, crop_format
+        count, seed, settings, words, Texts(words, text), weighted, photographs, crop_format
     )
 
 

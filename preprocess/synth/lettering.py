@@ -1,11 +1,11 @@
 """Set a text as a line of glyphs, each a distance field."""
 
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageDraw
 
 from ...pipeline.kernels import Bytes
 from .fonts import FONT_SIZE, Font, open_font
@@ -47,9 +47,9 @@ def set_line(text: str, font: Font, style: Style) -> Line:
     if needs_shaping(text):
         glyphs = [_render(font.path, text, FONT_SIZE, shaped=True)]
     else:
-        glyphs = [_glyph(font.path, character, FONT_SIZE) for character in text]
+        glyphs = list(map(_glyphs_of(font.path, FONT_SIZE), text))
         if style.small_caps:
-            glyphs[0] = _glyph(font.path, text[0], _INITIAL_SIZE)
+            glyphs[0] = _glyphs_of(font.path, _INITIAL_SIZE)(text[0])
     inked = [glyph for glyph in glyphs if glyph.stroke] or glyphs
     top, bottom = min([g.top for g in inked]), max([g.bottom for g in inked])
     unit = max(bottom - top, _LEAST_HEIGHT)
@@ -73,18 +73,18 @@ def _growth(stroke: float, unit: float, style: Style) -> float:
     return min(max(stroke, heavier, least) - stroke, REACH / 2 + 1) / 2
 
 
-@lru_cache(maxsize=100_000)
-def _glyph(path: Path | None, character: str, size: int) -> Glyph:
-    return _render(path, character, size, shaped=False)
+@lru_cache(maxsize=4096)
+def _glyphs_of(path: Path | None, size: int) -> Callable[[str], Glyph]:
+    return lru_cache(maxsize=4096)(partial(_render, path, size=size, shaped=False))
 
 
 def _render(path: Path | None, text: str, size: int, shaped: bool) -> Glyph:
     face = open_font(path, size, shaped)
-    left, top, right, bottom = map(int, face.getbbox(text, anchor="ls"))
-    mask = Image.new("L", (right - left + 1, bottom - top + 1))
-    ImageDraw.Draw(mask).text((-left, -top), text, 255, face, anchor="ls")
+    mask, (left, top) = face.getmask2(text, "L", anchor="ls")
     ink = mask.getbbox()
-    x0, y0, x1, y1 = ink or (0, 0, 1, 1)
-    field = distance_field(np.array(mask.crop((x0 - REACH, y0 - REACH, x1 + REACH, y1 + REACH))))
+    x0, y0, x1, y1 = ink or (0, 0, 0, 0)
+    padded = mask.crop((x0 - REACH, y0 - REACH, x1 + REACH, y1 + REACH))
+    width, height = padded.size
+    field = distance_field(np.frombuffer(bytearray(padded), np.uint8).reshape(height, width))
     stroke = max(0.5, 2 * (int(field.max()) - 128) / LEVELS) if ink else 0.0
     return Glyph(field, left + x0, top + y0, left + x1, top + y1, face.getlength(text), stroke)

@@ -3,11 +3,11 @@
 import string
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from itertools import accumulate
 from random import Random
 
 from .scripts import needs_shaping
 from .settings import CASES, KINDS, Text
+from .weighted import Weighted
 
 _CASINGS: tuple[Callable[[str], str], ...] = (str.upper, str.capitalize, str.lower, str)
 _WORD_MARKS = ("{}.", "{}.", "{},", "{}!", "{}:", "{}?", "{}-", "({})", '"{}"', "#{}", "{}&")
@@ -36,17 +36,16 @@ class Texts:
 
     def __init__(self, counts: Mapping[str, float], settings: Text) -> None:
         self._settings = settings
-        self._words = list(counts)
-        self._word_weights = list(accumulate(n**settings.frequency for n in counts.values()))
-        self._kind_weights = list(accumulate(getattr(settings, kind) for kind in KINDS))
-        self._case_weights = list(accumulate(getattr(settings, case) for case in CASES))
+        self._words = Weighted(counts, (n**settings.frequency for n in counts.values()))
+        self._kinds = Weighted(KINDS, (getattr(settings, kind) for kind in KINDS))
+        self._casings = Weighted(_CASINGS, (getattr(settings, case) for case in CASES))
         # Loose letters of a joined script are not valid writing.
         seen = sorted(set("".join(counts).lower() if counts else string.ascii_lowercase))
         letters = [c for c in seen if c.isalpha() and not needs_shaping(c)]
         self._letters = letters or list(string.digits)
         self._characters = list(settings.characters) or [*letters, *string.digits]
         holders = defaultdict(list)
-        for word in self._words if settings.rare_characters else ():
+        for word in counts if settings.rare_characters else ():
             for character in dict.fromkeys(word.lower()):
                 holders[character].append(word)
         self._words_by_character = list(holders.values())
@@ -54,8 +53,7 @@ class Texts:
     def choose(self, rng: Random) -> tuple[str, str]:
         """A text and its kind. The text is empty if its length came out wrong."""
         settings = self._settings
-        (kind,) = rng.choices(KINDS, cum_weights=self._kind_weights)
-        (casing,) = rng.choices(_CASINGS, cum_weights=self._case_weights)
+        kind, casing = self._kinds.draw(rng), self._casings.draw(rng)
         has_marks = rng.random() < settings.punctuation
         if kind == "number":
             text = self._number(has_marks, rng)
@@ -75,11 +73,11 @@ class Texts:
         return text if settings.min_length <= len(text) <= settings.max_length else "", kind
 
     def _word(self, rng: Random) -> str:
-        if not self._words:
+        if not self._words.items:
             return ""
         if rng.random() < self._settings.rare_characters:
             return rng.choice(rng.choice(self._words_by_character))
-        return rng.choices(self._words, cum_weights=self._word_weights)[0]
+        return self._words.draw(rng)
 
     def _number(self, has_marks: bool, rng: Random) -> str:
         if not has_marks:

@@ -1,7 +1,6 @@
 """`pack-shards synth-words` beside TRDG: whole commands, with the same fonts, words and cores."""
 
 import json
-import shutil
 import subprocess
 import sys
 import time
@@ -27,6 +26,7 @@ _EFFECTS = [
     *("--skew_angle", 5, "--random_skew", "--blur", 2, "--random_blur"),
     *("--distorsion", 3, "--distorsion_orientation", 2),
 ]
+_FEW = 64  # A run of so few crops is all start-up.
 _WORDS = files("shardline.preprocess.synth") / "words.txt"
 
 
@@ -55,7 +55,8 @@ def ours(count, fonts, workers, out):
         *(sys.executable, "-m", "shardline.tools", "pack", "synth-words", "--count", count),
         *("--fonts", fonts, "--encoding", "jpeg", "--workers", workers, "--out", out),
     )
-    return len(Dataset(out)) / seconds
+    assert len(Dataset(out)) == count
+    return seconds
 
 
 def trdg(count, fonts, workers, out):
@@ -66,7 +67,7 @@ def trdg(count, fonts, workers, out):
     made = len(list(out.glob("*.jpg")))
     if made < 0.9 * count:  # It drops the odd crop whose contrast is too low.
         raise click.ClickException(f"TRDG made only {made} of {count} crops.")
-    return count / seconds
+    return seconds
 
 
 @click.command(context_settings={"show_default": True})
@@ -74,18 +75,26 @@ def trdg(count, fonts, workers, out):
 @click.option("--rounds", type=click.IntRange(min=1), default=3, help="Turns for each.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
 def main(workers, rounds, as_json):
-    """Generate JPEG word crops, in turns of about ten seconds, start-up included."""
+    """Generate JPEG word crops, in turns of about ten seconds."""
     fonts = install_trdg()
     contestants = {"Shardline": (ours, 40_000), "TRDG 1.8.0": (trdg, 800)}
-    turns = {name: [] for name in contestants}
-    with TemporaryDirectory(prefix="shardline-bench-") as folder:
-        out = Path(folder, "crops")
-        for is_warm_up in [True] + [False] * rounds:  # The first run compiles.
-            for name, (generate, share) in contestants.items():
-                rate = generate(50 if is_warm_up else share * workers, fonts, workers, out)
-                turns[name] += [] if is_warm_up else [rate]
-                shutil.rmtree(out)
+    whole, running = ({name: [] for name in contestants} for _ in range(2))
+
+    def seconds_for(generate, count):
+        with TemporaryDirectory(prefix="shardline-bench-") as folder:
+            return generate(count, fonts, workers, Path(folder, "crops"))
+
+    seconds_for(ours, _FEW)  # The first run compiles.
+    for _ in range(rounds):
+        for name, (generate, share) in contestants.items():
+            count = share * workers
+            start_up, seconds = seconds_for(generate, _FEW), seconds_for(generate, count)
+            whole[name].append(count / seconds)
+            running[name].append((count - _FEW) / (seconds - start_up))
+    tables = {"Whole command": whole, "Less start-up": running}
     if as_json:
-        print(json.dumps(turns, indent=2))
-    else:
+        print(json.dumps(tables, indent=2))
+        return
+    for title, turns in tables.items():
+        print(f"\n{title}")
         print_turns(turns, "Crops/s")
