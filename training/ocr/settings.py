@@ -52,7 +52,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "channels": 32,
         "optimizer": "muon",
         "ignore": string.punctuation + " ",
-        "steps": 11_000,
+        "steps": 12_500,
         "batch_size": 128,
         "learning_rate": 4e-3,
         "warmup_steps": 100,
