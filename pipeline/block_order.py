@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .kernels import Integers
+from .kernels import Integers, brief_kernel
 from .order import Order, hash_key, permute_within
 
 _SHARE_STEPS = 1 << 16
@@ -49,14 +49,8 @@ class BlockOrder(Order):
         }
 
     def samples(self, epoch: int, positions: Integers) -> Integers:
-        layout = self._layout(epoch)
-        steps, streams = np.divmod(positions, self.streams)
-        places = self._stream_places[streams] + steps
-        windows = layout.window_places.searchsorted(places, side="right")
-        starts, ends = layout.window_places[windows - 1], layout.window_places[windows]
-        places = permute_within(places, starts, ends, hash_key("windows", self.seed, epoch))
-        shards = layout.shard_places.searchsorted(places, side="right") - 1
-        return np.asarray(layout.shard_samples[shards] + places - layout.shard_places[shards])
+        key = hash_key("windows", self.seed, epoch)
+        return _block_samples(positions, self._stream_places, *self._layout(epoch), key)
 
     def _lay_out(self, epoch: int) -> _Layout:
         shuffled = Order(self.shards, True, self.seed).samples(epoch, np.arange(self.shards))
@@ -69,6 +63,24 @@ class BlockOrder(Order):
             starts.append(own[np.arange(windows) * len(own) // max(1, windows)])
         shard_samples = (self._sizes.cumsum() - self._sizes)[shuffled]
         return _Layout(shard_places, shard_samples, np.concatenate([*starts, [self.size]]))
+
+
+@brief_kernel
+def _block_samples(
+    positions: Integers,
+    stream_places: Integers,
+    shard_places: Integers,
+    shard_samples: Integers,
+    window_places: Integers,
+    key: np.uint64,
+) -> Integers:
+    streams = len(stream_places)
+    places = stream_places[positions % streams] + positions // streams
+    windows = np.searchsorted(window_places, places, side="right")
+    places = permute_within(places, window_places[windows - 1], window_places[windows], key)
+    shards = np.searchsorted(shard_places, places, side="right") - 1
+    samples: Integers = shard_samples[shards] + places - shard_places[shards]
+    return samples
 
 
 class MixOrder(Order):

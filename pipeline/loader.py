@@ -130,7 +130,7 @@ class Loader:
             bundles = (starts[i : i + self._bundle] for i in range(0, len(starts), self._bundle))
             with ExitStack() as stack:
                 order, downloads = self._order, None
-                if self._data._store.cache:
+                if self._data._store.has_more_to_fetch():
                     downloads = Downloads(self._data, order, epoch, self._rank, self._world_size)
                 load = partial(self._load, epoch, downloads)
                 loaded = stack.enter_context(closing(prefetch(load, bundles, self._workers)))

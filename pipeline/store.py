@@ -67,6 +67,9 @@ class Store:
             for role in ("index", "data"):
                 self.owners[number].fetch(self.manifest.shards[number].files[role], stop)
 
+    def has_more_to_fetch(self) -> bool:
+        return bool((self.is_remote & ~self._is_mapped).any())
+
     def shards_of(self, samples: Integers) -> Integers:
         return _locate(self.starts, samples)[0]
 

@@ -22,13 +22,18 @@ from .words import measure, table
 from .workload import BATCH_SIZE, MEAN, SIZE, STD, Crops
 
 BUCKET = "s3://bench"
-CONTESTANTS = [
-    ("Shardline, cold", "streaming", "cold", ["raw"]),
-    ("webdataset", "streaming", "webdataset", ["raw"]),
-    ("LitData, cold", "streaming", "litdata", ["raw"]),
-    ("Shardline, warm", "streaming", "warm", ["raw"]),
-    ("Shardline, local", "streaming", "local", ["raw"]),
-]
+# Apart, since the cold turns are long, and push the others' files out of the page cache.
+CONTESTANTS = {
+    "cold": [
+        ("Shardline, cold", "streaming", "cold", ["raw"]),
+        ("webdataset", "streaming", "webdataset", ["raw"]),
+        ("LitData, cold", "streaming", "litdata", ["raw"]),
+    ],
+    "warm": [
+        ("Shardline, warm", "streaming", "warm", ["raw"]),
+        ("Shardline, local", "streaming", "local", ["raw"]),
+    ],
+}
 
 
 def _upload(folder, name):
@@ -56,7 +61,8 @@ def cold(crops, storage, threads):
 
 
 def warm(crops, storage, threads):
-    return _ours(Dataset(f"{BUCKET}/ours", cache_dir=crops.folder / "warm-cache"), threads)
+    url = _upload(crops.folder / "raw", "warm")
+    return _ours(Dataset(url, cache_dir=crops.folder / "warm-cache"), threads)
 
 
 def local(crops, storage, threads):
@@ -112,8 +118,11 @@ def litdata(crops, storage, threads):
 @click.option("--count", type=click.IntRange(min=BATCH_SIZE), default=100_000, help="Crops.")
 @click.option("--rounds", type=click.IntRange(min=1), default=5, help="Turns for each loader.")
 @click.option("--threads", type=click.IntRange(min=1), default=usable_cores(), help="Per loader.")
+@click.option(
+    "--part", "parts", type=click.Choice(CONTESTANTS), multiple=True, default=[*CONTESTANTS]
+)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
-def main(weed, count, rounds, threads, as_json):
+def main(weed, count, rounds, threads, parts, as_json):
     """Stream raw word crops, shuffled, as normalised float32 batches."""
     if not shutil.which(weed):
         raise click.UsageError(
@@ -128,10 +137,7 @@ def main(weed, count, rounds, threads, as_json):
             import s3fs
 
             s3fs.S3FileSystem().mkdir(BUCKET)
-            rows = measure(Path(name), "raw", threads, rounds, CONTESTANTS)
-    warm_rate, local_rate = (row["samples_per_second"] for row in rows[-2:])
-    print(json.dumps(rows, indent=2) if as_json else table(rows))
-    if any((row["problem"] or "").startswith("FAILED") for row in rows):
+            tables = [measure(Path(name), "raw", threads, rounds, CONTESTANTS[p]) for p in parts]
+    print(json.dumps(tables, indent=2) if as_json else "\n\n".join(map(table, tables)))
+    if any((row["problem"] or "").startswith("FAILED") for rows in tables for row in rows):
         sys.exit(1)
-    if not as_json:
-        print(f"Warm ÷ local: {warm_rate / local_rate:.2f}×")

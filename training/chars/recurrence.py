@@ -50,19 +50,26 @@ class _Recurrence(torch.autograd.Function):
 @brief_kernel
 def _forward(gates: Floats, transposed: Floats, states: Floats) -> None:
     """Leaves the gates' activations in `gates`."""
-    one, two, size = np.float32(1), np.float32(2), len(transposed)
+    size = len(transposed)
     for row in range(len(gates)):
         for t in range(gates.shape[1]):
             gate = gates[row, t]
             _add_product(states[0, row, t], transposed, gate)
+            admit, keep = gate[:size], gate[size : 2 * size]
+            new, show = gate[2 * size : 3 * size], gate[3 * size :]
+            _squash(gate[: 2 * size], 1)
+            _squash(new, 2)
+            _squash(show, 1)
+            output, cell, squashed = (
+                states[0, row, t + 1],
+                states[1, row, t + 1],
+                states[2, row, t + 1],
+            )
             for j in range(size):
-                admit = gate[j] = _sigmoid(gate[j])
-                keep = gate[size + j] = _sigmoid(gate[size + j])
-                new = gate[2 * size + j] = two * _sigmoid(two * gate[2 * size + j]) - one
-                show = gate[3 * size + j] = _sigmoid(gate[3 * size + j])
-                cell = states[1, row, t + 1, j] = keep * states[1, row, t, j] + admit * new
-                squashed = states[2, row, t + 1, j] = two * _sigmoid(two * cell) - one
-                states[0, row, t + 1, j] = show * squashed
+                cell[j] = squashed[j] = keep[j] * states[1, row, t, j] + admit[j] * new[j]
+            _squash(squashed, 2)
+            for j in range(size):
+                output[j] = show[j] * squashed[j]
 
 
 @brief_kernel
@@ -102,5 +109,17 @@ def _add_product(vector: Floats, matrix: Floats, out: Floats) -> None:
 
 
 @brief_kernel
-def _sigmoid(x: np.float32) -> np.float32:
-    return np.float32(1) / (np.float32(1) + np.exp(-x))  # type: ignore[no-any-return]
+def _squash(values: Floats, gain: int) -> None:
+    """The sigmoid for a gain of 1, and tanh for 2.
+
+    The library's exp does not vectorise, so this is a short series of a 32nd, squared five times.
+    """
+    one, limit, factor = np.float32(1), np.float32(0.625), np.float32(gain)
+    for j in range(len(values)):
+        x = min(max(values[j] * factor * np.float32(-1 / 32), -limit), limit)
+        power = one
+        for term in range(6, 0, -1):
+            power = one + power * x * np.float32(1 / term)
+        for _ in range(5):
+            power *= power
+        values[j] = factor * np.reciprocal(one + power) - (factor - one)
