@@ -66,7 +66,13 @@ def join_ranks(device: torch.device) -> Iterator[Ranks]:
     """Use the caller's process group, or start one under torchrun."""
     is_ours = int(os.environ.get("WORLD_SIZE", "1")) > 1 and not distributed.is_initialized()
     if is_ours:
-        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        store, rank, size = next(distributed.rendezvous("env://"))  # type: ignore[attr-defined]
+        if os.environ.get("LOCAL_WORLD_SIZE") == str(size):  # Machines count their restarts apart.
+            # torchrun's store outlives a restart, and the dead ranks' addresses would hang us.
+            attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+            store = distributed.PrefixStore(f"attempt-{attempt}", store)  # type: ignore[attr-defined]
+        backend = "nccl" if device.type == "cuda" else "gloo"
+        distributed.init_process_group(backend, store=store, rank=rank, world_size=size)
     try:
         if distributed.is_available() and distributed.is_initialized():
             yield Ranks(distributed.get_rank(), distributed.get_world_size(), device)
