@@ -1,0 +1,76 @@
+"""The public names, parameters, commands, flags and settings.
+
+`python -m tests.compatibility.surface` adds the new ones to surface.txt, and removes none.
+"""
+
+import dataclasses
+import inspect
+from collections import defaultdict
+from importlib import import_module
+from pathlib import Path
+
+import click
+
+from shardline.tools.cli import main
+from shardline.training.recipes import RECIPES, built_in_recipe
+
+LIST_PATH = Path(__file__).with_name("surface.txt")
+
+_MODULES = ("pipeline", "pipeline.transforms", "training")
+
+
+def present():
+    """Pairs of an owner and one thing that it offers."""
+    found = set(_commands(main, "shardline"))
+    for path in _MODULES:
+        module = import_module(f"shardline.{path}")
+        for name in module.__all__:
+            found |= {(module.__name__, name), *_members(name, getattr(module, name))}
+    for name in RECIPES:
+        recipe = built_in_recipe(name)
+        found |= {(f"{name} presets", preset) for preset in recipe._presets}
+        found |= {(f"{name} settings", each.name) for each in dataclasses.fields(recipe.Settings)}
+    return found
+
+
+def listed():
+    lines = (line.split(": ") for line in LIST_PATH.read_text("utf-8").splitlines())
+    return {(owner, item) for owner, items in lines for item in items.split()}
+
+
+def as_text(pairs):
+    by_owner = defaultdict(list)
+    for owner, item in sorted(pairs):
+        by_owner[owner].append(item)
+    return "".join(f"{owner}: {' '.join(items)}\n" for owner, items in by_owner.items())
+
+
+def _members(name, thing):
+    if inspect.isfunction(thing):
+        parameters = inspect.signature(thing).parameters.values()
+        for place, each in enumerate(p for p in parameters if p.name not in ("self", "cls")):
+            is_positional = each.kind == each.POSITIONAL_OR_KEYWORD
+            yield f"{name}()", f"{place}={each.name}" if is_positional else each.name
+    elif inspect.isclass(thing) and not issubclass(thing, Exception):
+        yield from _members(name, thing.__init__)
+        for member in (each for each in dir(thing) if not each.startswith("_")):
+            yield name, member
+            if inspect.isroutine(value := getattr(thing, member)):
+                yield from _members(f"{name}.{member}", getattr(value, "__func__", value))
+
+
+def _commands(command, name):
+    for parameter in command.params:
+        if isinstance(parameter, click.Option):
+            choices = getattr(parameter.type, "choices", ())
+            yield from ((name, flag) for flag in parameter.opts + parameter.secondary_opts)
+            yield from ((name, f"{parameter.opts[0]}={choice}") for choice in choices)
+    if isinstance(command, click.Group):
+        context = click.Context(command)
+        for each in command.list_commands(context):
+            yield name, each
+            yield from _commands(command.get_command(context, each), f"{name} {each}")
+
+
+if __name__ == "__main__":
+    LIST_PATH.write_text(as_text(listed() | present()), "utf-8")
