@@ -22,6 +22,7 @@ _COMMANDS = {
     "predict": (".models", "predict"),
     "export": (".models", "export"),
     "runs": (".runs", "runs"),
+    "doctor": (".doctor", "doctor"),
     "ui": (".ui", "ui"),
 }
 

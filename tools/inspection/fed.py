@@ -43,7 +43,7 @@ def recorded_transforms(
             recipe._pretraining_transforms() if is_pretraining else recipe.transforms(training=True)
         )
     else:
-        found = [_stock(**entry["transform"]) for entry in entries[:own]]
+        found = [stock_transform(**entry["transform"]) for entry in entries[:own]]
         if own is not None:
             advice = (
                 f" To run it, add --recipe FILE.py:{name.removeprefix('user:')}." if name else ""
@@ -115,7 +115,7 @@ def transformed_tiles(
     return _tiles(data, loader)
 
 
-def _stock(name: str, **parameters: Any) -> Transform:
+def stock_transform(name: str, **parameters: Any) -> Transform:
     if name not in transforms.__all__:
         raise ShardlineError(f"This release has no transform {name!r}. Upgrade Shardline.")
     values = {key: tuple(x) if isinstance(x, list) else x for key, x in parameters.items()}

@@ -1,0 +1,341 @@
+"""Each slow part is a hundred times slower than the rest, so no load can change a verdict."""
+
+import shlex
+import shutil
+import time
+
+import numpy as np
+import pytest
+import torch
+
+from shardline.pipeline import Dataset, Field, Loader
+from shardline.pipeline.transforms import Flip, Normalize, RandomCrop, Rescale, Resize
+from shardline.tools.doctor.advice import _slowest_transform
+from shardline.tools.doctor.agreement import compare_backends
+from shardline.tools.doctor.measurements import Measurements
+from shardline.tools.doctor.repacking import Repacking
+from shardline.tools.doctor.stages import Stages
+from shardline.tools.doctor.subject import Subject
+from shardline.tools.doctor.timing import Pace
+from shardline.tools.doctor.workload import CPU, Workload
+from shardline.training import Run
+from tests.support import cli, cli_json, image_file, needs_dali, picture, words, write
+
+DELAY = 0.1
+RECIPE = """
+import time
+from torch import nn
+from shardline.pipeline.transforms import Flip, Normalize
+from shardline.training import Recipe, Settings
+
+class Mine(Recipe):
+    class Settings(Settings):
+        steps = 1
+        batch_size = 2
+        threads = 1
+        transform_delay: float = 0
+        model_delay: float = 0
+
+    def model(self):
+        return nn.Linear(3, 1)
+
+    def transforms(self, training):
+        return [Flip("image"), self.dawdle, Normalize("image", 127, 127)]
+
+    def dawdle(self, batch):
+        time.sleep(self.settings.transform_delay)
+        return batch
+
+    def loss(self, model, batch):
+        time.sleep(self.settings.model_delay)
+        return model(batch["image"].mean((2, 3)))[:, 0] ** 2
+"""
+BUSY_GPU = """
+import torch
+
+class Busy(Mine):
+    def loss(self, model, batch):
+        torch.cuda._sleep(400_000_000)  # Cycles, so more than DELAY. The call returns at once.
+        return super().loss(model, batch)
+"""
+
+
+@pytest.fixture(autouse=True)
+def in_a_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "my.py").write_text(RECIPE)
+
+
+def doctor(*arguments):
+    return cli_json("doctor", *arguments, "--seconds", 0)
+
+
+def advice_on(report, about):
+    (advice,) = (each for each in report["advice"] if each["about"] == about)
+    return advice
+
+
+def train(*arguments, data="data"):
+    cli("train", "my.py:Mine", "--data", data, "--run", "run", *arguments)
+
+
+def pictures(name="data", count=100, encoding="raw", **options):
+    return write(name, words(count), {"image": Field("image", encoding=encoding)}, **options)
+
+
+def workload_of(data, *transforms, rows=4):
+    return Workload.like(Loader(data, rows, transforms=transforms), CPU, 0)
+
+
+def test_a_slow_model_is_named_and_the_run_stays_as_it_was(tmp_path):
+    pictures()
+    train("--set", f"model_delay={DELAY}")
+
+    def files():
+        paths = [path for name in ("run", "data") for path in (tmp_path / name).rglob("*")]
+        return {
+            path: (path.stat().st_mtime_ns, path.is_file() and path.read_bytes()) for path in paths
+        }
+
+    before, threads = files(), torch.get_num_threads()
+    report = doctor("run", "--recipe", "my.py:Mine")
+    assert (files(), torch.get_num_threads()) == (before, threads)
+    assert report["bottleneck"] == "model"
+    assert report["seconds_per_batch"]["model"] >= DELAY
+    assert report["samples_per_second"]["recorded"] <= 2 / DELAY
+    ceiling = advice_on(report, "model")
+    assert ceiling["samples_per_second"] == report["samples_per_second"]["loader"]
+
+
+def test_a_slow_transform_is_named_and_more_workers_are_tried():
+    pictures()
+    train("--set", f"transform_delay={DELAY}")
+    report = doctor("run", "--recipe", "my.py:Mine", "--workers", 1)
+    assert report["bottleneck"] == "transform"
+    assert max(report["transforms"], key=lambda each: each["seconds"])["name"] == "dawdle"
+    assert report["data_wait"] > 0.5
+    assert "dawdle" in advice_on(report, "transform")["change"]
+    workers, present = advice_on(report, "workers"), report["samples_per_second"]["training"]
+    assert workers["gain"] == workers["samples_per_second"] / present > 1
+
+
+def test_a_transform_is_not_blamed_for_more_time_than_it_takes():
+    workload = workload_of(Dataset(pictures()))
+    stages = Stages(storage=0, read=0, decode=0, transforms=[("Fit", 0.1)], copy=0, seen=None)
+    found = Measurements(
+        subject=Subject(workload=workload, streaming=None),
+        watch=None,
+        stages=stages,
+        loader_rate=4 / 0.1,
+        cached_rate=4 / 0.5,
+        training=Pace(rate=4 / 1.0, waiting=0),  # Something else takes half of the cores.
+    )
+    (advice,) = _slowest_transform(found)
+    assert advice.samples_per_second == pytest.approx(4 / 0.9)
+
+
+def slow_down_reading(monkeypatch, is_slow):
+    lease = Dataset._lease
+
+    def slow_lease(data, positions):
+        time.sleep(DELAY * is_slow(data._stored(positions).tolist()))
+        return lease(data, positions)
+
+    monkeypatch.setattr(Dataset, "_lease", slow_lease)
+
+
+def test_a_slow_disk_is_not_taken_for_decoding(monkeypatch):
+    pictures(encoding="jpeg")
+    slow_down_reading(monkeypatch, lambda samples: True)
+    monkeypatch.setattr(Repacking, "of", lambda *_: None)  # Its trial would be slowed as well.
+    report = doctor("data", "--batch-size", 2, "--workers", 1)
+    assert report["bottleneck"] == "read"
+    assert report["seconds_per_batch"]["model"] is report["data_wait"] is None
+    assert advice_on(report, "workers")["gain"] > 1
+
+
+def test_a_disk_that_is_slow_only_at_the_first_reading(monkeypatch):
+    write("data", [{"x": np.zeros(40_000, np.uint8)}] * 500)
+    in_memory = set()
+
+    def is_new(samples):
+        found = not in_memory.issuperset(samples)
+        in_memory.update(samples)
+        return found
+
+    slow_down_reading(monkeypatch, is_new)
+    report = doctor("data", "--batch-size", 2, "--workers", 0)
+    assert report["bottleneck"] == "read"
+    assert report["advice"][0]["about"] == "storage"
+    assert "first epoch" in report["advice"][0]["change"]
+
+
+def test_a_slow_server_matters_until_the_cache_holds_everything(web, monkeypatch):
+    pictures(count=40, shard_size="20kB")
+    shards = [f"data/{path.name}" for path in (web.folder / "data").glob("*.tar")]
+    train(data=f"{web.url}/data")
+    monkeypatch.setenv("SHARDLINE_CACHE_SIZE", "100kB")
+    web.faults = {name: [2.0] for name in shards}
+    report = doctor("run", "--recipe", "my.py:Mine")
+    assert report["bottleneck"] == "download"
+    assert report["samples_per_second"]["download"] < 40
+    assert advice_on(report, "cache")["commands"] == ["export SHARDLINE_CACHE_SIZE=1GB"]
+    assert 'encoding="jpeg"' in advice_on(report, "repack")["change"]
+
+    web.faults = {}
+    monkeypatch.delenv("SHARDLINE_CACHE_SIZE")
+    list(Loader(Dataset(f"{web.url}/data"), 40))
+    assert doctor(f"{web.url}/data")["seconds_per_batch"]["download"] is None
+
+
+def test_slow_decoding_gets_a_command_that_repacks(tmp_path):
+    source = tmp_path / "my crops"
+    source.mkdir()
+    for n in range(6):
+        noise = np.random.default_rng(n).integers(0, 256, (300, 900, 3), np.uint8)
+        (source / f"{n}.png").write_bytes(image_file(noise))
+        (source / f"{n}.txt").write_text(f"word{n}")
+    cli("pack", "words", source, "--encoding", "source", "--split", "train", "--out", "data")
+    text = cli("doctor", "data", "--seconds", 0, "--workers", 0, "--batch-size", 3).stdout
+    assert "Bottleneck: decode" in text
+    (command,) = (line for line in text.splitlines() if "pack-shards" in line)
+    cli("pack", *shlex.split(command)[1:])
+    repacked = Dataset("data-raw")
+    assert repacked.fields["image"] == Field("image", shape=(32, 100, 3))
+    assert repacked.column("split").to_pylist() == ["train"] * 6
+
+
+def test_the_commands_repeat_appends_and_resize_frames(tmp_path):
+    for n, name in enumerate(["first", "second"]):
+        (tmp_path / name).mkdir()
+        frames = np.stack([picture(n + step) for step in range(9)])
+        np.savez(tmp_path / name / "game.npz", frames=frames, actions=np.arange(9) % 3)
+        options = ["--encoding", "png", "--format", "arrow", "--shift-actions"]
+        cli("pack", "episodes", name, *options, *["--append"] * n, "--out", "data")
+    data = Dataset("data")
+    workload = workload_of(data.windows(4, previous=["actions"]), Resize("frames", (8, 12)))
+    repacking = Repacking.of(workload, "raw")
+    with repacking.trial(workload) as (trial, _):
+        assert next(trial.batches()).keys() == next(workload.batches()).keys()
+        assert trial.fields["frames"] == Field("sequence", dtype="uint8", shape=(4, 8, 12, 3))
+    for command in repacking.commands(data._store.packs[0]):
+        cli("pack", *shlex.split(command)[1:])
+    repacked = Dataset("data-raw")
+    assert [each["frames"].shape for each in repacked] == [(8, 8, 12, 3)] * 2
+    assert repacked[1]["actions"].tolist() == data[1]["actions"].tolist()
+    assert repacked._store.manifest.container == "arrow"
+
+
+def pack_for(recipe, crops):
+    if recipe == "ocr":
+        shutil.copytree(crops, "data")
+    elif recipe == "stereo":
+        options = ["--count", 3, "--size", "32x64", "--workers", 0]
+        cli("pack", "synth-stereo", *options, "--out", "data")
+    elif recipe == "policy":
+        episode = {"frames": [picture(n) for n in range(30)], "actions": np.arange(30) % 2}
+        fields = {"frames": Field("sequence", encoding="jpeg"), "actions": Field("sequence")}
+        write("data", [episode] * 2, fields)
+    else:
+        with open("text.txt", "w") as file:
+            file.write("to be or not to be " * 100)
+        cli("pack", "corpus", "text.txt", "--out", "data", "--workers", 0)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "options"),
+    [
+        ("ocr", ["--data", "data", "--weight", 1, "--weight", 2, "--where", "length(text) > 2"]),
+        ("stereo", ["--set", "crop=32,64"]),
+        ("policy", []),
+        ("chars", ["--set", "hidden_size=8", "--set", "sample_length=0"]),
+    ],
+)
+def test_each_recipe_and_its_kind_of_data(crops, recipe, options):
+    pack_for(recipe, crops)
+    options = [*options, "--steps", 1, "--batch-size", 2, "--set", "threads=1"]
+    cli("train", recipe, "--data", "data", "--run", "run", *options)
+    report = doctor("run")
+    assert report["setup"]["batch_size"] == 2
+    assert min(report["seconds_per_batch"][name] for name in ("read", "model")) > 0
+    alone = doctor("data", "--batch-size", 2)["seconds_per_batch"]
+    assert alone["model"] is None
+    assert alone["decode"] == 0 or recipe == "policy"  # The others are stored raw.
+
+
+def test_a_recipe_is_tried_on_a_dataset_and_a_moved_one_is_found(tmp_path):
+    pictures()
+    report = doctor("data", "--recipe", "my.py:Mine", "--batch-size", 5)
+    assert (report["setup"]["batch_size"], len(report["transforms"])) == (5, 3)
+    train()
+    assert "--recipe FILE.py:Mine" in cli("doctor", "run", status=1).stderr
+    assert "not ocr" in cli("doctor", "run", "--recipe", "ocr", status=1).stderr
+    (tmp_path / "data").rename("moved")
+    assert "--data" in cli("doctor", "run", "--recipe", "my.py:Mine", status=1).stderr
+    assert doctor("run", "--recipe", "my.py:Mine", "--data", "moved")["data_wait"] >= 0
+    assert "is not a dataset" in cli("doctor", "nowhere", status=1).stderr
+
+
+def test_a_loop_of_ones_own_has_its_stock_transforms_timed():
+    loader = Loader(Dataset(pictures()), 4, transforms=[Flip("image"), lambda batch: batch])
+    with Run("run", loader=loader) as run:
+        next(iter(loader))
+        run.log(1, loss=1.0)
+    assert [each["name"] for each in doctor("run")["transforms"]] == ["Flip"]
+
+
+@needs_dali
+@pytest.mark.parametrize(
+    ("encoding", "moves", "measure", "tolerance"),
+    [
+        ("png", [RandomCrop("image", 16), Flip("image")], "largest", 0),
+        ("jpeg", [], "largest", 2),
+        ("raw", [Resize("image", (15, 40))], "mean", 2),
+    ],
+)
+def test_dali_is_compared_in_grey_levels(monkeypatch, encoding, moves, measure, tolerance):
+    from shardline.pipeline.backends.dali import DaliBackend
+
+    values = [Rescale("image", 1 / 255), Normalize("image", 0.5, 0.25)]
+    workload = workload_of(Dataset(pictures(encoding=encoding)), *moves, *values)
+    (verdict,) = compare_backends(workload)
+    assert (verdict["measure"], verdict["tolerance"]) == (measure, tolerance)
+    assert verdict["agrees"]
+
+    load = DaliBackend.load
+
+    def ten_levels_brighter(*arguments):
+        batch = load(*arguments)
+        return batch | {"image": batch["image"] + 10 / 255 / 0.25}
+
+    monkeypatch.setattr(DaliBackend, "load", ten_levels_brighter)
+    (verdict,) = compare_backends(workload)
+    assert verdict["difference"] == pytest.approx(10, abs=tolerance + 0.01)
+    assert not verdict["agrees"]
+
+
+@needs_dali
+def test_the_report_says_whether_dali_agrees():
+    pictures(encoding="png")
+    text = cli("doctor", "data", "--backend", "dali", "--seconds", 0).stdout
+    assert "DALI agrees with the native backend on image" in text
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+def test_work_that_is_queued_on_a_gpu_counts_as_the_models(tmp_path):
+    (tmp_path / "my.py").write_text(RECIPE + BUSY_GPU)
+    pictures(encoding="png")
+    report = doctor("data", "--recipe", "my.py:Busy", "--device", "cuda", "--backend", "native")
+    stages = report["seconds_per_batch"]
+    assert (report["setup"]["device"], report["bottleneck"]) == ("cuda:0", "model")
+    assert 0 < stages["copy"] < DELAY < stages["model"]
+    assert "more GPUs" in advice_on(report, "model")["change"]
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+@needs_dali
+def test_dali_on_a_gpu_agrees_with_the_native_backend():
+    pictures(encoding="png")
+    assert [verdict["agrees"] for verdict in doctor("data", "--device", "cuda")["dali"]] == [True]

@@ -1,0 +1,99 @@
+"""`shardline doctor`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import click
+
+from ...pipeline.remote.urls import Place
+from ..common import (
+    PLACE,
+    POSITIVE,
+    backend_option,
+    json_option,
+    print_json,
+    printable,
+    workers_option,
+)
+from ..tables import print_table
+
+_SPEEDS = {
+    "download": "downloading",
+    "loader": "the loader alone",
+    "training": "training",
+    "cached_batch": "training on one cached batch",
+    "recorded": "the run's last log line",
+}
+
+
+@click.command()
+@click.argument("place", type=PLACE, metavar="RUN|DATASET")
+@click.option(
+    "--recipe",
+    "code",
+    metavar="RECIPE",
+    help="FILE.py:NAME, if a run's recipe is your own. With a dataset: any recipe to try on it.",
+)
+@click.option(
+    "--data",
+    "moved",
+    type=PLACE,
+    multiple=True,
+    help="A run's dataset that has moved, or whose URL needs a secret.",
+)
+@click.option("--batch-size", type=POSITIVE, help="[default: the run's or the recipe's]")
+@backend_option
+@click.option("--device", help="cpu, cuda or cuda:N. [default: the run's, or else auto]")
+@workers_option
+@click.option(
+    "--seconds",
+    type=click.FloatRange(min=0, max=3600),
+    default=1.0,
+    help="The least time for each measurement. More gives steadier figures.",
+)
+@json_option
+def doctor(place: Place, seconds: float, as_json: bool, **choices: Any) -> None:
+    """Find what limits the speed of a run or a dataset, and what to change. Neither is altered."""
+    from .diagnosis import diagnose
+    from .subject import Choices, open_subject
+
+    with open_subject(place, Choices(**choices)) as subject:
+        report = diagnose(subject, seconds)
+    if as_json:
+        print_json(report)
+    else:
+        _print(report)
+
+
+def _print(report: Mapping[str, Any]) -> None:
+    click.echo(", ".join(f"{name} {value}" for name, value in report["setup"].items()) + "\n")
+    stages = [(name, x) for name, x in report["seconds_per_batch"].items() if x is not None]
+    for stage in report["transforms"]:
+        place = [name for name, _ in stages].index("copy")
+        stages.insert(place, (f"  {stage['name']}", stage["seconds"]))
+    print_table(["stage", "ms a batch"], [(name, round(1000 * x, 2)) for name, x in stages])
+    click.echo()
+    speeds = [(_SPEEDS[name], round(x)) for name, x in report["samples_per_second"].items() if x]
+    print_table(["speed of", "samples/s"], [(name, f"{x:>9,}") for name, x in speeds])
+    click.echo()
+    if report["data_wait"] is not None:
+        rates = report["samples_per_second"]
+        click.echo(
+            f"Training has {rates['training'] / rates['cached_batch']:.0%} of the speed of a "
+            f"cached batch, and waits for data {report['data_wait']:.1%} of the time."
+        )
+    for field in report["dali"] or ():
+        click.echo(
+            f"DALI {'agrees with' if field['agrees'] else 'DIFFERS from'} the native backend on "
+            f"{printable(field['field'])}: the {field['measure']} difference is "
+            f"{field['difference']:.2f} grey levels, and {field['tolerance']:g} are allowed."
+        )
+    click.echo(f"Bottleneck: {report['bottleneck']}")
+    for advice in report["advice"]:
+        gain = f"{advice['gain']:.2f}× ({advice['samples_per_second']:,.0f} samples/s)"
+        kind = "At most" if advice["is_ceiling"] else "Expected"
+        click.echo(f"\n{printable(advice['change'])}\n  {kind}: {gain}, {advice['basis']}.")
+        for command in advice["commands"]:
+            click.echo(f"  {printable(command)}")
+    if not report["advice"]:
+        click.echo("None of the changes that were tried gains a tenth.")

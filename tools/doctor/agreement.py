@@ -1,0 +1,91 @@
+"""Check that DALI's batches are the native backend's, within what docs/transforms.md allows."""
+
+from dataclasses import replace
+from itertools import islice, takewhile
+from typing import Any
+
+import numpy as np
+import torch
+
+from ...pipeline.batch import Transform
+from ...pipeline.format.fields import Field
+from ...pipeline.steps import step_field
+from ...pipeline.transforms import CenterCrop, Fit, Flip, Normalize, Pad, RandomCrop, Rescale
+from ...pipeline.transforms.base import StockTransform
+from ...pipeline.transforms.geometric import Geometric
+from ...pipeline.windows import Windows
+from .workload import Workload
+
+_BATCHES = 4
+_GREY_LEVELS = 2
+_ROUNDING = 0.01  # Of floats, in grey levels.
+
+
+def dali_fields(workload: Workload) -> dict[str, Field]:
+    """Those that DALI loads, with a window's frames as single images."""
+    fields, data = workload.fields, workload.data
+    if isinstance(data, Windows):
+        fields = {n: step_field(f) for n, f in fields.items() if n in data._windowing.fields}
+    return {name: field for name, field in fields.items() if field.is_rgb}
+
+
+def compare_backends(workload: Workload) -> list[dict[str, Any]]:
+    """A verdict for each field: DALI on the workload's device, against native on the CPU."""
+    # All later transforms have one implementation, and would only blur the comparison.
+    fused = list(takewhile(_is_fused, workload.transforms))
+    fields = dali_fields(workload)
+    differences: dict[str, list[tuple[float, float]]] = {name: [] for name in fields}
+    native = workload.on_the_host(fused)
+    dali = replace(native, backend="dali", device=workload.device)
+    for ours, theirs in islice(zip(native.loader(0), dali.loader(0), strict=True), _BATCHES):
+        for name, found in differences.items():
+            found += map(_difference, ours[name], theirs[name])
+    verdicts = []
+    for name, field in fields.items():
+        own = [
+            t for t in fused if isinstance(t, StockTransform) and name in t._among(fields)._names
+        ]
+        is_scaled = any(_scales(each, field) for each in own)
+        means, largest = np.transpose(differences[name]) * _grey_levels_a_unit(own)
+        difference = float(means.mean() if is_scaled else largest.max())
+        tolerance = _GREY_LEVELS if is_scaled or field.encoding in ("jpeg", "source") else 0
+        verdicts.append(
+            {
+                "field": name,
+                "measure": "mean" if is_scaled else "largest",
+                "difference": difference,
+                "tolerance": tolerance,
+                "agrees": difference <= tolerance + _ROUNDING,
+            }
+        )
+    return verdicts
+
+
+def _is_fused(transform: Transform) -> bool:
+    return isinstance(transform, Geometric | Normalize | Rescale)
+
+
+def _difference(ours: torch.Tensor, theirs: torch.Tensor) -> tuple[float, float]:
+    """The mean and the largest."""
+    if ours.shape != theirs.shape:
+        return np.inf, np.inf
+    difference = (ours.float() - theirs.cpu().float()).abs()
+    return float(difference.mean()), float(difference.max())
+
+
+def _scales(transform: StockTransform, field: Field) -> bool:
+    if isinstance(transform, Fit):
+        return transform._fixed_size != (field.shape or ())[:2]
+    is_exact = isinstance(transform, CenterCrop | RandomCrop | Flip | Pad)
+    return isinstance(transform, Geometric) and not is_exact
+
+
+def _grey_levels_a_unit(transforms: list[StockTransform]) -> float:
+    """By the channel for which it is least, so that no difference is overstated."""
+    factor = 1.0
+    for each in transforms:
+        if isinstance(each, Normalize):
+            factor *= float(np.abs(each.std).min())
+        elif isinstance(each, Rescale) and each.scale:
+            factor /= abs(each.scale)
+    return factor
