@@ -1,8 +1,7 @@
 """Write a dataset from Python, one sample at a time."""
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import replace
 from importlib.metadata import version
 from typing import Self
@@ -60,7 +59,7 @@ class Writer:
         """
         if self._closed:
             raise ShardlineError(f"The writer of {self._staging.out} is closed.")
-        source = storable(str(self._count if source is None else source))
+        source = str(self._count) if source is None else storable(str(source))
         fields = self._fields if self._series else self._infer_fields(sample, source)
         if sample.keys() != fields.keys():
             raise ShardlineError(
@@ -68,10 +67,12 @@ class Writer:
             )
         cells, shapes = {}, {}
         for name, field in fields.items():
-            with self._blaming(source, name):
-                cells[name] = encode_cell(field, sample[name], self._staging.folder)
-                if field.is_array and field.shape is None:
-                    shapes[name] = _widened(self._shapes.get(name), cells[name])
+            try:
+                cell = cells[name] = encode_cell(field, sample[name], self._staging.folder)
+                if cell.shape and field.shape is None:
+                    shapes[name] = _widened(self._shapes.get(name), cell)
+            except ShardlineError as error:
+                raise self._refusal(source, name, error) from error
         self._fields, self._shapes = fields, shapes
         if self._series is None:
             prefix = self._staging.folder / "part"
@@ -123,18 +124,14 @@ class Writer:
         check_names(sample)
         fields = dict(self._fields)
         for name, value in sample.items():
-            with self._blaming(source, name):
+            try:
                 fields[name] = infer_field(value, fields.get(name))
+            except ShardlineError as error:
+                raise self._refusal(source, name, error) from error
         return fields
 
-    @contextmanager
-    def _blaming(self, source: str, name: str) -> Iterator[None]:
-        try:
-            yield
-        except ShardlineError as error:
-            raise ShardlineError(
-                f"{self._staging.out}: sample {source}, field {name!r}: {error}."
-            ) from error
+    def _refusal(self, source: str, name: str, error: ShardlineError) -> ShardlineError:
+        return ShardlineError(f"{self._staging.out}: sample {source}, field {name!r}: {error}.")
 
 
 def _widened(shape: Shape | None, cell: Cell) -> Shape:

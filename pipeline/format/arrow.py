@@ -8,19 +8,20 @@ import numpy as np
 import pyarrow as pa
 
 from .cells import Cell
+from .data_file import DataFile
 from .fields import Field
 from .index import Range, checksum, map_file, scalar_type, shape_array, shape_column
+from .manifest import StoredFile
 
 _BATCH_BYTES = 16 << 20
 
 
 class ArrowContainer:
-    suffixes = (".arrow",)
-
     def __init__(self, stem: Path, fields: Mapping[str, Field]) -> None:
         self._path = stem.with_suffix(".arrow")
         self._fields = fields
-        self._file = self._path.open("wb")
+        self._data = DataFile(self._path)
+        self._file = self._data.buffered()
         self._writer: pa.ipc.RecordBatchFileWriter | None = None
         self._pending: list[Mapping[str, Cell]] = []
         self._pending_bytes = 0
@@ -56,6 +57,9 @@ class ArrowContainer:
             ]
             for name in self._fields
         }
+
+    def stored_files(self) -> dict[str, StoredFile]:
+        return {"data": self._data.stored()}
 
     def close(self) -> None:
         self._file.close()

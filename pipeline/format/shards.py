@@ -16,7 +16,6 @@ CONTAINERS: dict[str, type[TarContainer] | type[ArrowContainer]] = {
     "arrow": ArrowContainer,
 }
 
-_ROLES = {".tar": "data", ".arrow": "data", ".idx": "dali_index", ".meta": "index"}
 _MAX_SAMPLES = 1_000_000  # A shard's index is built in memory.
 
 
@@ -76,10 +75,9 @@ class ShardSeries:
         if self._open is None:
             return
         data, index = self._open
-        stem = self._stem()
-        index.write(stem.with_suffix(".meta"), data.finish())
-        suffixes = [*data.suffixes, ".meta"]
-        files = {_ROLES[suffix]: StoredFile.of(stem.with_suffix(suffix)) for suffix in suffixes}
+        index_path = self._stem().with_suffix(".meta")
+        index.write(index_path, data.finish())
+        files = data.stored_files() | {"index": StoredFile.of(index_path)}
         self._finished.append(Shard(self._samples, files))
         self._open = None
         self._samples = self._size = 0

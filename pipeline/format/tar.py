@@ -1,6 +1,7 @@
 """The WebDataset container: an uncompressed USTAR file, with DALI's index beside it."""
 
 import io
+import zlib
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
@@ -8,26 +9,28 @@ from pathlib import Path
 import numpy as np
 
 from .cells import Cell
+from .data_file import DataFile
 from .fields import Field, member_names
 from .index import Range, checksum
+from .manifest import StoredFile
 
 _BLOCK = 512
+_ZEROS = bytes(_BLOCK)
 # A header is: name, mode and owner, size, time, checksum, then type and magic. Only name, size and
 # checksum vary, and building them here is several times faster than `tarfile.TarInfo`.
 _MODE_AND_OWNER = b"0000644\0" + b"0000000\0" * 2
 _TIME = b"00000000000\0"
 _TYPE_AND_MAGIC = (b"0" + bytes(100) + b"ustar\x0000").ljust(_BLOCK - 156, b"\0")
-_FIXED_SUM = sum(_MODE_AND_OWNER + _TIME + b" " * 8 + _TYPE_AND_MAGIC)
+_FIXED_SUM = sum(_TIME + b" " * 8 + _TYPE_AND_MAGIC)
 
 
 class TarContainer:
-    suffixes = (".tar", ".idx")
-
     def __init__(self, stem: Path, fields: Mapping[str, Field]) -> None:
-        self._stem = stem
+        self._dali_index = stem.with_suffix(".idx")
         self._fields = fields
         self._members = member_names(fields)
-        self._file = stem.with_suffix(".tar").open("wb", buffering=1 << 20)
+        self._data = DataFile(stem.with_suffix(".tar"))
+        self._file = self._data.buffered()
         self._offset = 0
         self._dali_lines: list[str] = []
         self._ranges: dict[str, list[Range]] = {name: [] for name in fields}
@@ -40,40 +43,44 @@ class TarContainer:
         return _member_size(header + len(cell.content))
 
     def add(self, key: int, cells: Mapping[str, Cell]) -> None:
-        dali_entries = []
+        dali_entries, stem = [], f"{key:09d}."
         for name, cell in cells.items():
             if not cell.parts:
-                dali_entries.append(self._add_member(key, name, cell))
-            for number, (content, rows) in enumerate(cell.pieces() if cell.parts else ()):
+                dali_entries.append(self._add_member(stem, name, cell))
+                continue
+            for number, (content, rows) in enumerate(cell.pieces()):
                 kind = "npy" if cell.extension == "npy" else "jpg" if content[0] == 0xFF else "png"
                 extension = (
                     kind if kind == "npy" and len(cell.parts) == 1 else f"{number:06d}.{kind}"
                 )
                 part = Cell(content, extension, (rows, *cell.shape[1:]))
-                dali_entries.append(self._add_member(key, name, part))
+                dali_entries.append(self._add_member(stem, name, part))
         self._dali_lines.append(" ".join(dali_entries))
 
     def finish(self) -> dict[str, list[Range]]:
         self._file.write(bytes(2 * _BLOCK))
         self._file.close()
         lines = [f"v1.2 {len(self._dali_lines)}", *self._dali_lines, ""]
-        self._stem.with_suffix(".idx").write_bytes("\n".join(lines).encode())
+        self._dali_index.write_bytes("\n".join(lines).encode())
         return self._ranges
+
+    def stored_files(self) -> dict[str, StoredFile]:
+        return {"data": self._data.stored(), "dali_index": StoredFile.of(self._dali_index)}
 
     def close(self) -> None:
         self._file.close()
 
-    def _add_member(self, key: int, name: str, cell: Cell) -> str:
+    def _add_member(self, stem: str, name: str, cell: Cell) -> str:
         """Gives the member's entry in DALI's index."""
-        is_npy = cell.extension.endswith("npy")
+        content, is_npy = cell.content, cell.extension.endswith("npy")
         prefix = _npy_header(self._fields[name].dtype, cell.shape) if is_npy else b""
         extension = f"{self._members[name]}.{cell.extension}"
-        member = f"{key:09d}.{extension}"
-        start, size = self._offset + _BLOCK, len(prefix) + len(cell.content)
-        padding = bytes(-size % _BLOCK)
-        self._file.writelines([_tar_header(member, size), prefix, cell.content, padding])
+        member = stem + extension
+        start, size = self._offset + _BLOCK, len(prefix) + len(content)
+        padding = _ZEROS[: -size % _BLOCK]
+        self._file.writelines((_tar_header(member, size), prefix, content, padding))
         self._offset = start + size + len(padding)
-        self._ranges[name].append((start + len(prefix), len(cell.content), checksum(cell.content)))
+        self._ranges[name].append((start + len(prefix), len(content), checksum(content)))
         return f"{extension} {start} {size} {member}"
 
 
@@ -82,11 +89,9 @@ def _member_size(size: int) -> int:
 
 
 def _tar_header(name: str, size: int) -> bytes:
-    name_field, size_field = name.encode(), b"%011o\0" % size
-    total = b"%06o\0 " % (_FIXED_SUM + sum(name_field) + sum(size_field))
-    return b"".join(
-        [name_field.ljust(100, b"\0"), _MODE_AND_OWNER, size_field, _TIME, total, _TYPE_AND_MAGIC]
-    )
+    start = b"%b%b%011o\0" % (name.encode().ljust(100, b"\0"), _MODE_AND_OWNER, size)
+    total = _FIXED_SUM + (zlib.adler32(start, 0) & 0xFFFF)  # That half is the sum of the bytes.
+    return b"%b%b%06o\0 %b" % (start, _TIME, total, _TYPE_AND_MAGIC)
 
 
 @lru_cache(maxsize=256)

@@ -1,4 +1,6 @@
+import errno
 import json
+import threading
 
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ import torch
 from PIL import Image
 
 from shardline.pipeline import Dataset, Field, Loader, ShardlineError, Writer
+from shardline.pipeline.format import data_file
 from tests.support import CONTAINERS, cli, folder_bytes, image_file, picture, words, write
 
 DTYPES = ["bool", "uint8", "int8", "uint16", "int32", "int64", "uint64", "float16", "float64"]
@@ -175,3 +178,19 @@ def test_two_writers_cannot_share_a_folder(tmp_path):
         with pytest.raises(ShardlineError, match="Another process"):
             Writer(tmp_path / "d")
     assert list(Dataset(tmp_path / "d")) == [{"x": 1}]
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+def test_a_sync_that_fails_in_the_background_publishes_nothing(tmp_path, monkeypatch, container):
+    def fail_in_background(path):
+        if threading.current_thread() is not threading.main_thread():
+            raise OSError(errno.EIO, "Input/output error")
+
+    monkeypatch.setattr(data_file, "sync_file", fail_in_background)
+    threads = threading.active_count()
+    writer = Writer(tmp_path / "d", format=container)
+    writer.write({"values": np.zeros(9 << 20, np.uint8)})
+    with pytest.raises(OSError, match="Input/output"):
+        writer.close()
+    assert not (tmp_path / "d").exists()
+    assert threading.active_count() == threads
