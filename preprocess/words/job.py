@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
 from itertools import islice
@@ -119,7 +119,8 @@ def words_job(
     with listing_folder() as folder:
         listing = folder / "listing.arrow"
         rows = (row for layout in layouts.values() for row in _rows(layout, files, options))
-        count = write_listing(listing, _LISTING, with_progress(islice(rows, limit)))
+        with closing(rows):  # A limit would leave a database open, and LMDB opens each only once.
+            count = write_listing(listing, _LISTING, with_progress(islice(rows, limit)))
         if not count:
             raise ShardlineError(f"{', '.join(map(str, sources))} lists no word crops.")
         described = {
@@ -133,12 +134,16 @@ def words_job(
 
 def _rows(layout: Layout, files: SourceFiles, options: ReadOptions) -> Iterator[dict[str, Any]]:
     layout_split = split_in(os.path.relpath(layout.path, files.root))
+    path, file = None, {}
     for entry in layout.entries():
-        row = files.row(entry.path, entry.key)
-        split = options.split or entry.split or layout_split or row["split"]
+        if entry.path is not path:  # All of a database's entries are in one file.
+            path, file = entry.path, files.row(entry.path)
+        split = options.split or entry.split or layout_split or file["split"]
         text = storable(entry.text)
         problem = entry.problem if text == entry.text else "the label is not valid Unicode"
-        yield row | {
+        yield {
+            **file,
+            "source": storable(f"{file['source']}:{entry.key}") if entry.key else file["source"],
             "text": text,
             "key": entry.key,
             "quad": entry.quad,
