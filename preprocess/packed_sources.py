@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ..pipeline.errors import ShardlineError
@@ -28,6 +27,8 @@ _log = logging.getLogger(__name__)
 
 def find_new(job: Job, own: str | None, base: Pack) -> tuple[NDArray[np.bool_], Roots]:
     """Which inputs are new, and how to name them. The folder `own` may be an old one, moved."""
+    import pyarrow.compute as pc
+
     commits = [*(commit["made"] for commit in base.manifest.earlier), base.manifest.made]
     known = list(dict.fromkeys(filter(None, map(root_of, commits))))
     packed, names = _Packed(base), list(_source_names(job))

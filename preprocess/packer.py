@@ -33,7 +33,7 @@ from .packed_sources import root_of
 from .ray_engine import run_tasks_on_ray
 from .shapes import settle_shapes
 from .tasks import Task
-from .workers import run_tasks
+from .workers import Workers
 
 _LIBRARIES = ("shardline", "numpy", "pillow", "pyarrow", "simplejpeg")
 # Data that would fit in a few shards is still cut up, so that several workers can share it.
@@ -89,10 +89,13 @@ def pack(job: Job, out: Place, options: PackOptions) -> Manifest:
         staging = Staging(out, plan, old)
     else:  # Packers may share a claim only if they fail alike.
         staging = RemoteStaging(out, hash_json([plan, allowance]), old)
+    workers = Workers(options.workers, is_free=isinstance(out, Path))  # Or else it uploads.
     try:
+        if options.engine != "ray":
+            workers.prepare(job, _least_tasks(job, work))
         tasks = _plan_tasks(job, work, staging, options)
         try:
-            _run(tasks, allowance, staging, options)
+            _run(tasks, workers, allowance, staging, options)
         except _Unusable:
             message = _explain_rejects(work, tasks, allowance)
             staging.discard()
@@ -112,6 +115,7 @@ def pack(job: Job, out: Place, options: PackOptions) -> Manifest:
         )
     finally:
         staging.release()
+        workers.close()
 
 
 def _made(job: Job, options: PackOptions) -> dict[str, Any]:
@@ -152,9 +156,13 @@ def _task_ranges(job: Job, work: Job, bytes_per_sample: float, options: PackOpti
         ranges = [positions for _, positions in options.in_place]
         return list(map(work.within, ranges)) if isinstance(work, RemainingJob) else ranges
     count, per_shard = len(work), max(1, int(options.shard_size / max(1, bytes_per_sample)))
-    steps = job.steps * count // len(job) if isinstance(job, Sequences) else count
-    tasks = max(math.ceil(count / per_shard), min(_MIN_TASKS, count, steps // _MIN_TASK_INPUTS))
+    tasks = max(math.ceil(count / per_shard), _least_tasks(job, work))
     return [range(*ends) for ends in pairwise(count * i // max(1, tasks) for i in range(tasks + 1))]
+
+
+def _least_tasks(job: Job, work: Job) -> int:
+    steps = job.steps * len(work) // len(job) if isinstance(job, Sequences) else len(work)
+    return min(_MIN_TASKS, len(work), steps // _MIN_TASK_INPUTS)
 
 
 def _plan_tasks(job: Job, work: Job, staging: Staging, options: PackOptions) -> list[Task]:
@@ -194,7 +202,9 @@ def _allowed_rejects(job: Job, options: PackOptions, old: Manifest | None) -> in
     return allowed + old.rejected if old else min(len(job) - 1, allowed)
 
 
-def _run(tasks: list[Task], allowance: int, staging: Staging, options: PackOptions) -> None:
+def _run(
+    tasks: list[Task], workers: Workers, allowance: int, staging: Staging, options: PackOptions
+) -> None:
     receipts = [task.receipt() for task in tasks]
     to_run = [task for task, receipt in zip(tasks, receipts, strict=True) if receipt is None]
     if len(to_run) < len(tasks):
@@ -218,7 +228,7 @@ def _run(tasks: list[Task], allowance: int, staging: Staging, options: PackOptio
         if options.engine == "ray":
             run_tasks_on_ray(to_run, report)
         else:
-            run_tasks(to_run, options.workers, report)
+            workers.run(to_run, report)
 
 
 def _reject_lines(task: Task) -> Iterator[bytes]:

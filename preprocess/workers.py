@@ -1,9 +1,12 @@
 """Run packing tasks in this process or in several."""
 
+import atexit
+import gc
 import multiprocessing
 import os
 import signal
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import (
     FIRST_EXCEPTION,
@@ -15,9 +18,11 @@ from concurrent.futures import (
 )
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
-from typing import Any
+from functools import cache, partial
+from typing import Any, Protocol, runtime_checkable
 
 from ..pipeline.errors import ShardlineError
+from .job import Job
 from .tasks import Task
 
 _CONTEXT = multiprocessing.get_context("spawn")
@@ -29,23 +34,63 @@ class _Stopped(Exception):
     pass
 
 
-def run_tasks(tasks: Sequence[Task], workers: int, report: Callable[[int, int], None]) -> None:
-    """`report` hears of further inputs done and rejected. If it raises, all tasks stop."""
-    if min(workers, len(tasks)) <= 1:
-        for task in tasks:
-            task.run(report)
-        return
-    counters = _CONTEXT.Array("q", 3)
-    with process_pool(min(workers, len(tasks)), counters) as pool:
-        try:
-            running = {pool.submit(task.run, _count) for task in tasks}
-            while running:
-                finished, running = wait(running, timeout=0.1, return_when=FIRST_EXCEPTION)
-                for future in finished:
-                    future.result()
-                _pass_on(counters, report)
-        finally:
-            counters.get_obj()[_STOP] = 1
+@runtime_checkable
+class _SlowStarter(Protocol):
+    def warm_up(self) -> None:
+        """Do what would hold up the first sample of each process."""
+
+
+class Workers:
+    """Processes that run tasks. This one has started up already, so it joins in if it is free."""
+
+    def __init__(self, count: int, is_free: bool = True) -> None:
+        self._count = count
+        self._here = int(is_free)
+        self._others: Executor | None = None
+
+    def prepare(self, job: Job, least_tasks: int) -> None:
+        """Let the others start up while this one plans the tasks."""
+        if (count := min(self._count, least_tasks)) > 1:
+            for _ in range(count - self._here):
+                self._pool().submit(_warm_up, job)
+
+    def run(self, tasks: Sequence[Task], report: Callable[[int, int], None]) -> None:
+        """`report` hears of further inputs done and rejected. If it raises, all tasks stop."""
+        if (count := min(self._count, len(tasks))) <= 1:
+            for task in tasks:
+                task.run(report)
+            return
+        pool, waiting = self._pool(), deque(tasks)
+
+        def take_tasks(is_here: bool) -> None:
+            while task := _next(waiting):
+                if is_here:
+                    task.run(partial(_add_to, self._counters))
+                else:
+                    pool.submit(task.run, _count).result()
+
+        with _explaining_deaths(), ThreadPoolExecutor(count) as threads:
+            try:
+                running = {threads.submit(take_tasks, n < self._here) for n in range(count)}
+                while running:
+                    finished, running = wait(running, timeout=0.1, return_when=FIRST_EXCEPTION)
+                    for future in finished:
+                        future.result()
+                    _pass_on(self._counters, report)
+            finally:
+                waiting.clear()
+                self._counters.get_obj()[_STOP] = 1
+
+    def close(self) -> None:
+        if self._others:
+            self._others.shutdown(cancel_futures=True)
+
+    def _pool(self) -> Executor:
+        if self._others is None:
+            self._counters = _CONTEXT.Array("q", 3)
+            others = self._count - self._here
+            self._others = _Pool(others, _CONTEXT, _start_worker, (self._counters,))
+        return self._others
 
 
 class _Pool(ProcessPoolExecutor):
@@ -61,22 +106,32 @@ class _Pool(ProcessPoolExecutor):
 
 
 @contextmanager
-def process_pool(workers: int, counters: Any = None) -> Iterator[Executor]:
+def process_pool(workers: int) -> Iterator[Executor]:
     """For one worker, a thread will do."""
-    pool = (
-        _Pool(workers, _CONTEXT, _start_worker, (counters,))
-        if workers > 1
-        else ThreadPoolExecutor(1)
-    )
+    pool = _Pool(workers, _CONTEXT, _start_worker) if workers > 1 else ThreadPoolExecutor(1)
     try:
-        yield pool
+        with _explaining_deaths():
+            yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def _explaining_deaths() -> Iterator[None]:
+    try:
+        yield
     except BrokenProcessPool as error:
         raise ShardlineError(
             "A packing worker died, perhaps for lack of memory. "
             "Run the command again to continue, with fewer --workers."
         ) from error
-    finally:
-        pool.shutdown(cancel_futures=True)
+
+
+def _next(waiting: deque[Task]) -> Task | None:
+    try:
+        return waiting.popleft()
+    except IndexError:  # Another thread may take the last one, between a look and a pop.
+        return None
 
 
 def _pass_on(counters: Any, report: Callable[[int, int], None]) -> None:
@@ -88,11 +143,18 @@ def _pass_on(counters: Any, report: Callable[[int, int], None]) -> None:
         report(done, rejected)
 
 
-def _start_worker(counters: Any) -> None:
+def _start_worker(counters: Any = None) -> None:
     global _counters
     _counters = counters
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides when to stop.
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    skip_last_collection()
+
+
+@cache
+def skip_last_collection() -> None:
+    """Collecting Numba's or torch's objects delays the exit by tenths of a second."""
+    atexit.register(gc.freeze)
 
 
 def _exit_with_parent() -> None:
@@ -103,9 +165,22 @@ def _exit_with_parent() -> None:
     os._exit(1)
 
 
+def _warm_up(job: Job) -> None:
+    """Receiving the job has imported its modules."""
+    if isinstance(job, _SlowStarter):
+        job.warm_up()
+
+
 def _count(done: int, rejected: int) -> None:
-    with _counters.get_lock():
-        _counters[_DONE] += done
-        _counters[_REJECTED] += rejected
-        if _counters[_STOP]:
-            raise _Stopped
+    _add_to(_counters, done, rejected)
+
+
+def _add_to(counters: Any, done: int, rejected: int) -> None:
+    lock, values = counters.get_lock(), counters.get_obj()
+    while not values[_STOP]:
+        if lock.acquire(timeout=1):  # As in `_pass_on`.
+            values[_DONE] += done
+            values[_REJECTED] += rejected
+            lock.release()
+            return
+    raise _Stopped

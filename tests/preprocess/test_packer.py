@@ -4,14 +4,16 @@ import subprocess
 import sys
 import tarfile
 import time
+from contextlib import closing
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from shardline.pipeline import Dataset, Loader
+from shardline.pipeline import Dataset, Loader, ShardlineError
 from shardline.pipeline.format.manifest import Manifest
 from shardline.pipeline.transforms import Fit
+from shardline.preprocess.workers import Workers
 from tests.preprocess.sources import Packed, list_source, refusal, save_lmdb
 from tests.support import (
     CONTAINERS,
@@ -64,6 +66,35 @@ def test_source_keeps_each_files_bytes_under_its_true_type(tmp_path, source):
 def test_size_and_limit(tmp_path, source):
     packed = Packed(tmp_path / "d", source, "--size", "48x160", "--limit", 3)
     assert [sample["image"].shape for sample in packed.data] == [(48, 160, 3)] * 3
+
+
+def test_a_limit_works_on_a_database(tmp_path):
+    source = save_lmdb(tmp_path / "db", ["one", "two", "three"])
+    packed = Packed(tmp_path / "d", source, "--limit", 2)
+    assert [sample["text"] for sample in packed.data] == ["one", "two"]
+
+
+class FatalToOthers:
+    """A task that ends any process but the test's own."""
+
+    def __init__(self):
+        self.parent = os.getpid()
+
+    def run(self, report):
+        if os.getpid() != self.parent:
+            os._exit(1)
+        while True:
+            report(1, 0)
+            time.sleep(0.01)
+
+
+@pytest.mark.parametrize("is_free", [True, False])
+def test_a_worker_that_dies_stops_the_others_and_is_explained(is_free):
+    with (
+        closing(Workers(2, is_free)) as workers,
+        pytest.raises(ShardlineError, match="worker died"),
+    ):
+        workers.run([FatalToOthers(), FatalToOthers()], lambda done, rejected: None)
 
 
 @pytest.mark.parametrize("encoding", ["raw", "source"])

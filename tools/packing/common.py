@@ -107,7 +107,9 @@ pack_options = options(
 
 def run_pack(job: "Job", out: Place, dry_run: bool, as_json: bool, **settings: Any) -> None:
     from ...preprocess.packer import PackOptions, pack, plan_pack
+    from ...preprocess.workers import skip_last_collection
 
+    skip_last_collection()
     chosen = PackOptions(**settings)
     if isinstance(out, Url) and out.address.lower().startswith("http"):
         raise click.UsageError("--out takes a folder, or an s3:// or gs:// URL.")
