@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import repeat
 from pathlib import Path
 from random import Random
 from typing import Any, Self
@@ -18,17 +19,18 @@ from ..job import Sample
 from .backgrounds import Photograph, load_photographs
 from .camera import photograph
 from .fonts import Font, font_weights, load_fonts
-from .kernels import fit
+from .kernels import Floats, fit
 from .lettering import Line, set_line
 from .scripts import needs_shaping
 from .settings import CLEAN, VERSION, SynthSettings, Text
 from .sign import Sign
-from .style import STYLE_COLUMNS, choose_style
+from .style import STYLE_COLUMNS, Style, choose_style
 from .texts import Texts, casings, characters_of
 from .weighted import Weighted
 from .word_lists import load_words
 
 _ATTEMPTS = 2000
+_GROUP = 32
 _FEW_FAMILIES = 20
 _MORE_FONTS = (
     "Reading photographs takes many more. On Debian or Ubuntu, run this and pass --fonts system:\n"
@@ -84,24 +86,44 @@ class SynthWordsJob:
         return replace(self, crop_format=replace(self.crop_format, encoding=encoding))
 
     def load(self, positions: range) -> Iterator[Sample]:
-        return map(self._sample, positions)
+        for first in range(0, len(positions), _GROUP):
+            yield from self._samples(positions[first : first + _GROUP])
 
-    def _sample(self, position: int) -> Sample:
-        source = f"seed-{self.seed}/{position}"
-        rng, look = Random(source), self.settings.look
-        text, kind, font = self._label(rng)
-        style = choose_style(text, look, bool(self.photographs), rng)
+    def warm_up(self) -> None:
+        self._samples(range(_GROUP))
 
+    def _samples(self, positions: range) -> list[Sample]:
+        """A step at a time for all of them, so that its code stays in the processor's caches."""
+        look, stored = self.settings.look, self.crop_format
+        sources = [f"seed-{self.seed}/{position}" for position in positions]
+        rngs = list(map(Random, sources))
+        texts, kinds, fonts = zip(*map(self._label, rngs), strict=True)
+        has_photographs = repeat(bool(self.photographs))
+        styles = list(map(choose_style, texts, repeat(look), has_photographs, rngs))
+        lines = list(map(set_line, texts, fonts, styles))
+        signs = list(map(Sign, lines, styles, repeat(look.margin), rngs))
+        crops = list(map(self._paint, signs, texts, fonts, styles, rngs))
+        photos = list(map(photograph, crops, [sign.view.width for sign in signs], styles, rngs))
+        images = [
+            fit(each, *stored.size) if stored.is_fitted else encode_png(each) for each in photos
+        ]
+        return [
+            Sample(
+                source,
+                {"image": image, "text": text},
+                {"font": font.name, "kind": kind, **style._asdict()},
+            )
+            for source, image, text, font, kind, style in zip(
+                sources, images, texts, fonts, kinds, styles, strict=True
+            )
+        ]
+
+    def _paint(self, sign: Sign, text: str, font: Font, style: Style, rng: Random) -> Floats:
         def neighbour() -> Line:
             other, _ = self.texts.choose(rng)
             return set_line(other if other and font.characters >= set(other) else text, font, style)
 
-        sign = Sign(set_line(text, font, style), style, look.margin, rng)
-        pixels = photograph(sign.paint(neighbour, self.photographs), sign.view.width, style, rng)
-        stored = self.crop_format
-        image = fit(pixels, *stored.size) if stored.is_fitted else encode_png(pixels)
-        columns = {"font": font.name, "kind": kind, **style._asdict()}
-        return Sample(source, {"image": image, "text": text}, columns)
+        return sign.paint(neighbour, self.photographs)
 
     def _label(self, rng: Random) -> tuple[str, str, Font]:
         """A text, its kind, and a font that can draw it."""
