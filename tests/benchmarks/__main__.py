@@ -3,7 +3,7 @@
 import sys
 from importlib import import_module
 
-SUITES = ["words", "synth", "stereo", "windows", "chars", "streaming", "scale", "runs"]
+SUITES = ["words", "packing", "synth", "stereo", "windows", "chars", "streaming", "scale", "runs"]
 
 suite = sys.argv.pop(1) if sys.argv[1:] and sys.argv[1] in SUITES else SUITES[0]
 if {"-h", "--help"} & set(sys.argv):

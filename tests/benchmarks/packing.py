@@ -1,0 +1,173 @@
+"""Packing: `Writer` beside webdataset's `ShardWriter`, and an LMDB on several workers and on one."""
+
+import io
+import json
+import os
+import sys
+import time
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import click
+import lmdb
+import numpy as np
+import webdataset
+from PIL import Image
+
+from shardline.pipeline import Dataset, Writer
+from shardline.pipeline.images import fit_image
+from shardline.preprocess.crops import CropFormat
+from shardline.preprocess.synth.job import synth_words_job
+
+from .synth import run
+from .turns import print_turns
+
+SIZE = (32, 100)
+_SHARD_BYTES = 256_000_000
+_TAR_BYTES = 11_264  # Of a crop and its label, with their headers.
+_DISTINCT = 2000
+_CHECKED = 500
+_SHARDLINE = (sys.executable, "-m", "shardline.tools")
+
+
+def draw_crops(count):
+    """Each as a JPEG file like MJSynth's, as that file's fitted pixels, and as its label."""
+    job, drawn = synth_words_job(min(count, _DISTINCT), CropFormat("source")), []
+    for sample in job.load(range(len(job))):
+        image, file = Image.open(io.BytesIO(sample.values["image"])), io.BytesIO()
+        image.resize((round(image.width * 31 / image.height), 31)).save(file, "JPEG", quality=90)
+        drawn.append((file.getvalue(), fit_image(Image.open(file), SIZE), sample.values["text"]))
+    return [drawn[number % len(drawn)] for number in range(count)]
+
+
+def save_lmdb(crops, folder):
+    with (
+        lmdb.open(str(folder), map_size=1 << 34) as database,
+        database.begin(write=True) as records,
+    ):
+        records.put(b"num-samples", b"%d" % len(crops))
+        for number, (file, _, text) in enumerate(crops, 1):
+            records.put(b"image-%09d" % number, file)
+            records.put(b"label-%09d" % number, text.encode())
+
+
+def our_writer(crops, out):
+    with Writer(out, shard_size=_SHARD_BYTES) as writer:
+        for _, pixels, text in crops:
+            writer.write({"image": pixels, "text": text})
+
+
+def shard_writer(crops, out):
+    """It makes no index or checksums, and does not wait for the disk."""
+    out.mkdir()
+    with webdataset.ShardWriter(f"{out}/shard-%06d.tar", maxsize=_SHARD_BYTES, verbose=0) as writer:
+        for number, (_, pixels, text) in enumerate(crops):
+            writer.write({"__key__": f"{number:09d}", "image.npy": pixels, "text.txt": text})
+
+
+def bare_disk(crops, out):
+    block = np.random.default_rng(0).bytes(100 * _TAR_BYTES)
+    with out.open("wb") as file:
+        for _ in range(len(crops) // 100):
+            file.write(block)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def pack_lmdb(source, workers, out):
+    run(*_SHARDLINE, "pack", "words", source, "--workers", workers, "--out", out)
+
+
+def check_tars(crops, out):
+    """Through webdataset's reader, so that both writers are held to the same."""
+    tars = sorted(map(str, out.glob("*.tar")))
+    samples = webdataset.WebDataset(tars, shardshuffle=False)
+    for number, (sample, (_, pixels, text)) in enumerate(zip(samples, crops, strict=True)):
+        if sample["text.txt"].decode() != text:
+            raise ValueError(f"crop {number} has the wrong label")
+        if not np.array_equal(np.load(io.BytesIO(sample["image.npy"])), pixels):
+            raise ValueError(f"crop {number} has the wrong pixels")
+
+
+def check_dataset(crops, out):
+    """Every checksum and label, and the pixels of crops all through. Gives the fingerprint."""
+    run(*_SHARDLINE, "verify", out)
+    data = Dataset(out)
+    if data.column("text").to_pylist() != [text for _, _, text in crops]:
+        raise ValueError("the labels are wrong")
+    for number in range(0, len(crops), max(1, len(crops) // _CHECKED)):
+        if not np.array_equal(data[number]["image"], crops[number][1]):
+            raise ValueError(f"crop {number} has the wrong pixels")
+    return data.fingerprint
+
+
+def take_turns(contestants, count, rounds, check):
+    """Crops a second, for each turn. What the first round writes is checked."""
+    turns = {name: [] for name in contestants}
+    for turn in range(rounds):
+        for name, write in contestants.items():
+            with TemporaryDirectory(prefix="shardline-bench-") as folder:
+                if hasattr(os, "sync"):  # So that no turn pays for the one before.
+                    os.sync()
+                out, start = Path(folder, "crops"), time.perf_counter()
+                write(out)
+                turns[name].append(count / (time.perf_counter() - start))
+                if turn == 0:
+                    check(name, out)
+    return turns
+
+
+def race_writers(crops, rounds):
+    writers = {
+        "Shardline Writer": our_writer,
+        "webdataset ShardWriter": shard_writer,
+        "Limit: write and sync": bare_disk,
+    }
+
+    def check(name, out):
+        if writers[name] is not bare_disk:
+            check_tars(crops, out)
+        if writers[name] is our_writer:
+            check_dataset(crops, out)
+
+    contestants = {name: partial(write, crops) for name, write in writers.items()}
+    return take_turns(contestants, len(crops), rounds, check)
+
+
+def race_workers(crops, workers, rounds):
+    fingerprints = set()
+
+    def check(name, out):
+        fingerprints.add(check_dataset(crops, out))
+        if len(fingerprints) > 1:
+            raise ValueError("the bytes depend on the number of workers")
+
+    with TemporaryDirectory(prefix="shardline-bench-") as folder:
+        save_lmdb(crops, folder)
+        contestants = {
+            f"{workers} workers": partial(pack_lmdb, folder, workers),
+            "1 worker": partial(pack_lmdb, folder, 1),
+        }
+        return take_turns(contestants, len(crops), rounds, check)
+
+
+@click.command(context_settings={"show_default": True})
+@click.option("--arrays", type=click.IntRange(min=100), default=40_000, help="For the writers.")
+@click.option("--files", type=click.IntRange(min=100), default=100_000, help="In the LMDB.")
+@click.option("--workers", type=click.IntRange(min=2), default=2, help="Processes, against one.")
+@click.option("--rounds", type=click.IntRange(min=1), default=3, help="Turns for each.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
+def main(arrays, files, workers, rounds, as_json):
+    """Pack word crops of 32×100×3, from arrays and from JPEG files."""
+    crops = draw_crops(max(arrays, files))
+    tables = {
+        "Ready arrays": race_writers(crops[:arrays], rounds),
+        "JPEG files in an LMDB, whole command": race_workers(crops[:files], workers, rounds),
+    }
+    if as_json:
+        print(json.dumps(tables, indent=2))
+        return
+    for title, turns in tables.items():
+        print(f"\n{title}")
+        print_turns(turns, "Crops/s")
