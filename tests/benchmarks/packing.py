@@ -1,4 +1,4 @@
-"""Packing: `Writer` beside webdataset's `ShardWriter`, and an LMDB on several workers and on one."""
+"""`Writer` beside webdataset's `ShardWriter`, and an LMDB packed on several workers and on one."""
 
 import io
 import json
