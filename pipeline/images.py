@@ -120,7 +120,18 @@ def load_image(content: bytes, decode: bool = True) -> Image.Image:
         raise ShardlineError("not an image of a known format") from error
     except Exception as error:  # Pillow's readers raise many types.
         raise ShardlineError(f"the image cannot be decoded: {error}") from error
+    if image.format == "PNG" and "transparency" in image.info:
+        _scale_clear_colour(image, bit_depth=content[24])
     return image
+
+
+def _scale_clear_colour(image: Image.Image, bit_depth: int) -> None:
+    """Pillow brings a PNG's pixels to 8 bits, but not the colour that it declares transparent."""
+    clear = image.info["transparency"]
+    if image.mode == "L" and bit_depth < 8 and clear < 2**bit_depth:
+        image.info["transparency"] = clear * 255 // (2**bit_depth - 1)
+    elif image.mode == "RGB" and bit_depth == 16:
+        image.info["transparency"] = tuple(value >> 8 for value in clear)
 
 
 def _is_rotated(image: Image.Image) -> bool:

@@ -5,6 +5,8 @@ import pytest
 from PIL import ExifTags, Image
 
 from shardline.pipeline import Dataset, Field, Loader
+from shardline.pipeline.images import open_image
+from tests.pipeline import png
 from tests.support import BACKENDS, image_file, picture, real_data, write
 
 UPRIGHT = picture(1, 16, 40)
@@ -63,3 +65,18 @@ def test_real_odd_files_decode_at_load_time_as_at_pack_time(tmp_path, backend):
     for path, expected, image in zip(paths, early, late, strict=True):
         tolerance = 2 if path.suffix == ".jpg" and backend == "dali" else 0
         np.testing.assert_allclose(image.int(), expected.int(), atol=tolerance, err_msg=path.name)
+
+
+@pytest.mark.parametrize(
+    ("row", "depth", "colour_type", "clear", "shown"),
+    [
+        (bytes([0b0110_0000]), 2, 0, [1], 170),
+        (bytes([0x5A]), 4, 0, [5], 170),
+        (bytes([1, 2]), 8, 0, [1], 2),
+        (bytes([1, 2, 2, 1]), 16, 0, [0x102], 2),
+        (bytes([1, 2] * 3 + [2, 1] * 3), 16, 2, [0x102] * 3, 2),
+    ],
+)
+def test_a_transparent_colour_at_any_depth(row, depth, colour_type, clear, shown):
+    image = open_image(png.one_row(row, 2, depth, colour_type, clear))
+    assert np.array(image).tolist() == [[[255] * 3, [shown] * 3]]

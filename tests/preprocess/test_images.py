@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
 from PIL import Image
+from simplejpeg import decode_jpeg
 
 from shardline.pipeline import Dataset
+from tests.pipeline import png
 from tests.preprocess.sources import save_images
-from tests.support import cli, image_file, picture, read_jsonl
+from tests.support import cli, image_file, picture, read_jsonl, real_data
 
 
 def pack(out, *arguments):
@@ -84,3 +86,24 @@ def test_splits_without_classes_are_refused(tmp_path):
     save_images(tmp_path / "s", ["train/1.png", "test/1.png"])
     result = cli("pack", "images", tmp_path / "s", "--out", tmp_path / "d", status=1)
     assert "look like splits" in result.stderr
+
+
+def test_public_odd_files_pack_as_a_viewer_shows_them(tmp_path):
+    source = real_data("images")
+    data, _ = pack(tmp_path / "d", source, "--max-rejects", 0)
+    names = data.column("_source").to_pylist()
+    packed = {name: sample["image"].astype(int) for name, sample in zip(names, data, strict=True)}
+    assert len(packed) == len(list(source.glob("*/*.*"))) > 160
+    for name, image in packed.items():
+        content = (source / name).read_bytes()
+        shown = png.over_white(content) if name.endswith(".png") else decode_jpeg(content)
+        if name.endswith("Portrait_6.jpg"):
+            shown = np.rot90(shown, -1)
+        assert image.shape == shown.shape, name
+        assert abs(image - shown).max() <= 2, name
+    # Each pair is one picture, saved in two ways.
+    for stem, one, other in [
+        ("exif-orientation/Portrait", 1, 6),
+        ("pillow/pil_sample", "rgb", "cmyk"),
+    ]:
+        assert abs(packed[f"{stem}_{one}.jpg"] - packed[f"{stem}_{other}.jpg"]).mean() < 6
