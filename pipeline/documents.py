@@ -19,10 +19,10 @@ _NAMES: dict[object, str] = {
 _TOO_DEEP = f"it is nested more than {MAX_NESTING} levels deep"
 
 
-def load_json(content: str | bytes) -> Any:
+def load_json(content: str | bytes, **options: Any) -> Any:
     """Raises ValueError. What it gives is shallow enough for any code that recurses."""
     try:
-        value = json.loads(content)
+        value = json.loads(content, **options)
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
     brackets: Any = "[{" if isinstance(content, str) else b"[{"

@@ -4,7 +4,11 @@ from .errors import ShardlineError
 from .units import format_bytes
 
 MAX_PIXELS = 178_956_970  # Of an image file. It is Pillow's own limit, which Pillow enforces.
-MAX_NESTING = 200  # Levels of JSON.
+MAX_NESTING = 200  # Levels of JSON or TOML.
+MAX_LINE = 1_000_000  # Characters in a line of a list, or in a row of a table.
+MAX_COLUMNS = 10_000  # Of a table.
+MAX_ACTION_NAME = 1000  # Characters. Every step takes the room of the longest name.
+MAX_SETTINGS = 1_000_000  # Bytes of a settings file.
 
 # Compressed data may inflate to this size, or else to so many times its stored size.
 ALWAYS_INFLATED = 256 << 20

@@ -137,6 +137,10 @@ def corpus_job(
             raise ShardlineError(f"{', '.join(map(str, sources))} holds no text.")
         if empty := lengths.count(0):
             _log.info("Skipping %d empty files.", empty)
+        if is_seen[ord("\r")]:
+            _log.warning(
+                "The text has carriage returns, as from Windows. They count as characters."
+            )
         is_seen[_code_points(known)] = False
         new = "".join(map(chr, np.flatnonzero(is_seen)))
         if known and new:

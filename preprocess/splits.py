@@ -1,7 +1,9 @@
 """Recognise train, val and test in the names of a source's folders and lists."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 
 _NAMES = (
@@ -28,6 +30,8 @@ def splits_of_files(paths: Sequence[Path]) -> list[str | None]:
     return splits if is_meant else [None] * len(paths)
 
 
+@lru_cache(64)
 def split_named(value: str | None) -> str | None:
     """What a source's own split column says, in our words where it is one of ours."""
-    return (split_in(value) or value.strip() or None) if value else None
+    name = unicodedata.normalize("NFKC", value or "").strip()
+    return split_in(name) or name or None

@@ -1,5 +1,6 @@
 """What every reader of recordings gives: episodes, whose arrays are read only when asked."""
 
+import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -61,6 +62,11 @@ def array_track(values: NDArray[Any]) -> Track:
 
 def files_track(paths: list[Path]) -> Track:
     return Track("uint8", None, partial(_read_files, paths))
+
+
+def action_name(text: str) -> str:
+    """One spelling of names that look the same in an editor."""
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ")
 
 
 def free_name(name: str) -> str:

@@ -28,7 +28,7 @@ from ..listing import (
     write_listing,
 )
 from .detect import find_recordings, open_recording
-from .episode import Episode, ReadOptions, Run
+from .episode import Episode, ReadOptions, Run, action_name
 from .frames import features, load_backbone, stored_frames
 from .npz import CACHE_LAYOUT
 from .survey import Signature, Survey, signature_of
@@ -230,9 +230,10 @@ def _numbered(actions: NDArray[Any], names: tuple[str, ...] | None) -> Run:
         return actions
     actions = actions.ravel().astype(np.int64) if actions.dtype.kind == "f" else actions
     if actions.dtype.kind == "U":
-        numbers = {name: number for number, name in enumerate(names)}
-        unknown = [name for name in actions.tolist() if name not in numbers]
-        actions = np.array([numbers.get(name, -1) for name in actions.tolist()], np.int64)
+        numbers = {action_name(name): number for number, name in enumerate(names)}
+        taken = list(map(action_name, actions.tolist()))
+        unknown = [name for name in taken if name not in numbers]
+        actions = np.array([numbers.get(name, -1) for name in taken], np.int64)
     else:
         unknown = actions[(actions < -1) | (actions >= len(names))].tolist()
     if unknown:

@@ -1,14 +1,14 @@
 """Recordings of ResnetGPT and WZCQ: numbered frames, and a log with a line for each."""
 
-import json
 import logging
+import os
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 from ...pipeline.errors import ShardlineError
-from ..text_files import read_lines
+from ..text_files import parse_json_text, read_lines
 from .episode import Episode, ReadOptions, Recording, array_track, files_track
 
 LAYOUT = "ResnetGPT frames"
@@ -78,13 +78,13 @@ def _lines(path: Path, options: ReadOptions) -> list[str]:
 
 def _parse(folder: Path, line: str) -> tuple[Path, int, str, str, float | None]:
     try:
-        record = json.loads(line.replace("'", '"'))
+        record = parse_json_text(line.replace("'", '"'), as_written=False)
         name, takeover = str(record["图片号"]), record.get("结束")
-        entry = (int(name), str(record["移动操作"]), str(record["动作操作"]))
+        entry = (int(np.int64(name)), str(record["移动操作"]), str(record["动作操作"]))
         takeover = None if takeover is None else float(takeover)
-    except (ValueError, TypeError, LookupError, RecursionError) as error:
+    except (ValueError, TypeError, LookupError, OverflowError) as error:
         raise ShardlineError(f"the log has a bad line: {type(error).__name__} {error}") from error
     paths = (folder / f"{name}.{suffix}" for suffix in ("jpg", "JPG", "jpeg", "png"))
-    if (frame := next(filter(Path.is_file, paths), None)) is None:
+    if (frame := next(filter(os.path.isfile, paths), None)) is None:
         raise ShardlineError(f"a frame is missing: {name}.jpg")
     return frame, *entry, takeover

@@ -1,6 +1,7 @@
 """One pass over all recordings, which settles the fields and the actions' names."""
 
 import logging
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,7 +16,7 @@ from ..listing import SourceFiles
 from ..splits import splits_of_files
 from . import resnetgpt
 from .detect import open_recording
-from .episode import Episode, ReadOptions, Track
+from .episode import Episode, ReadOptions, Track, action_name
 from .npz import CACHE_LAYOUT
 from .npz_file import NpzFile
 from .vocabulary import read_vocabulary
@@ -54,7 +55,9 @@ class Survey:
                 if len(recording.episodes) > 1 and path.suffix.lower() == ".npz":
                     NpzFile(path).check()
             except ShardlineError as error:
-                self._problem = self._problem or f"{path}: {str(error).rstrip('.')}."
+                cause = str(error).rstrip(".")
+                place = "" if cause.startswith(str(path)) else f"{path}: "
+                self._problem = self._problem or f"{place}{cause}."
                 yield files.row(path) | {"problem": storable(str(error))}
                 continue
             for frame in recording.files[:1]:
@@ -117,7 +120,7 @@ class Survey:
             self._dtypes[signature][name].add(track.dtype)
         actions = np.asarray(next(tracks["actions"].read(0, episode.steps)))
         if actions.dtype.kind == "U":
-            self._values.update(np.unique(actions).tolist())
+            self._values.update(map(action_name, np.unique(actions).tolist()))
         elif actions.ndim == 1 and actions.dtype.kind != "f":
             self._values.update([int(actions.min()), int(actions.max())])
         self._has_fractions |= actions.dtype.kind == "f" and bool(
@@ -153,7 +156,8 @@ class Survey:
                     "Some recordings name their actions, and some number them. "
                     "List the names in order with --vocabulary."
                 )
-            return tuple(sorted(texts, key=natural_key))
+            _point_out_lookalikes(texts := sorted(texts, key=natural_key))
+            return tuple(texts)
         if not 0 <= min(self._values) <= max(self._values) < _MAX_CLASSES:
             _log.warning(
                 "The actions run from %d to %d, so they count as a quantity, and not as classes.",
@@ -175,6 +179,14 @@ class Survey:
                 "Every episode starts with a zero action. Dreamer stores each action with the "
                 "frame after it; to train a policy on such files, pack with --shift-actions."
             )
+
+
+def _point_out_lookalikes(names: Sequence[str]) -> None:
+    seen: dict[str, str] = {}
+    for name in names:
+        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        if len(plain) > 1 and seen.setdefault(plain, name) != name:
+            _log.warning("%r and %r count as different actions.", seen[plain], name)
 
 
 def signature_of(episode: Episode) -> Signature:

@@ -1,9 +1,12 @@
 """Frames in image files, with a table that has a row of actions for each."""
 
+import logging
+import os
 import re
 from collections.abc import Sequence
-from decimal import Decimal
-from itertools import islice, pairwise, zip_longest
+from contextlib import suppress
+from decimal import Decimal, InvalidOperation
+from itertools import pairwise
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -12,38 +15,45 @@ from numpy.typing import NDArray
 
 from ...pipeline.errors import ShardlineError
 from ...pipeline.folders import list_folder, natural_key
-from ..text_files import read_lines, read_rows
-from ..words.layout import is_image_name
+from ...pipeline.limits import MAX_ACTION_NAME
+from ..cells import NO_VALUE, NUMBER, Row, with_points
+from ..listed_files import is_image_name, locate, mentions_file
+from ..tables import Table, find_column, open_table
+from ..text_files import read_head
 from .boundaries import is_label, is_mark, marked_starts
 from .episode import Episode, ReadOptions, Recording, array_track, files_track, free_name
 
 SUFFIXES = (".csv", ".tsv")
 
-_HEAD = 50
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|true|false", re.IGNORECASE)
-_LIST = re.compile(r"[\[(](.*)[\])]")
-_NOTHING = ("", "nan", "na", "n/a", "none", "null")
+_MAX_DEPTH = 100
+_BOOLEANS = {"true": "1", "false": "0"}
+_FAULT = re.compile(rf"{NO_VALUE.pattern}|-?inf|#[a-z/0]+[!?]|#n/a", re.IGNORECASE)
+_FRACTION = re.compile(r"[-+]?[\d,.]*[.,]\d++")
+_CODE = re.compile(r"0\d+")  # As a number, 007 would lose its zeros.
+_LIST = re.compile(r"[\[(](.*)[\])]", re.DOTALL)  # NumPy breaks a long one into lines.
 _FRAME = re.compile(r"(frame|image|img)([ _-]?(id|index|idx|number|no))?", re.IGNORECASE)
 _ACTION = re.compile(r"act(ion)?s?(?![a-z]).*", re.IGNORECASE)
 _NOT_ACTION = re.compile(
     r"(rewards?|score|speed|t|step|index|id|episode|frame|unnamed|)(?![a-z])(?:[ _:-].*)?"
-    r"|.*(time|elapsed|_ms$).*",
+    r"|.*(time|elapsed|_ms$).*|(note|remark|comment)s?",
     re.IGNORECASE,
 )
 
-_Rows = Sequence[tuple[int, list[str]]]
+_Rows = Sequence[Row]
+
+_log = logging.getLogger(__name__)
 
 
 def names_frames(path: Path, options: ReadOptions) -> bool:
-    head = islice(read_lines(path, options.text_encoding, errors="replace"), _HEAD)
-    return any(map(is_image_name, re.split(r'[\s,;|"]+', " ".join(head))))
+    return mentions_file(" ".join(read_head(path, options.text_encoding)), is_image_name)
 
 
 def read_table(path: Path, options: ReadOptions) -> Recording:
-    header, rows = _header_and_rows(path, options)
-    if not rows:
+    table = open_table(path, options.text_encoding, _is_known)
+    if not (rows := list(table.rows)):
         return Recording("frames and a table", [])
-    columns = {name: [cells[i].strip() for _, cells in rows] for i, name in enumerate(header)}
+    columns = _columns(table, rows)
+    header = list(columns)
     named = [name for name, cells in columns.items() if is_image_name(cells[0])]
     numbered = [name for name in columns if _FRAME.fullmatch(name)]
     if options.frames_key:
@@ -54,16 +64,24 @@ def read_table(path: Path, options: ReadOptions) -> Recording:
         )
     frames_column = next(iter(named or numbered), None)
     frames = _frames(path, None if frames_column is None else columns.pop(frames_column), rows)
-    labels = {name: np.array(columns.pop(name)) for name in list(columns) if is_label(name)}
+    labels = {name: np.array(columns.pop(name), object) for name in list(columns) if is_label(name)}
     if options.actions_key:
-        chosen = _chosen(header, options.actions_key, "--actions-key", list(columns))
+        chosen = _chosen(header, options.actions_key, "--actions-key")
+        if taken := [name for name in chosen if name not in columns]:
+            raise ShardlineError(f"--actions-key names the frames or the episodes: {taken[0]}")
     else:
         others = [name for name, cells in columns.items() if not is_image_name(cells[0])]
         chosen = [name for name in others if _ACTION.fullmatch(name)]
         chosen = chosen or [n for n in others if not (_NOT_ACTION.fullmatch(n) or is_mark(n))]
-    actions = _actions({name: columns.pop(name) for name in chosen}, rows, header)
-    numbers = {name: values for name, c in columns.items() if (values := _numbers(c)) is not None}
-    arrays = {"actions": actions} | {free_name(name): values for name, values in numbers.items()}
+    actions = _actions({name: columns.pop(name) for name in chosen}, rows, header, table.delimiter)
+    numbers = {}
+    for name, cells in columns.items():
+        cells = _flags(name, cells, rows) if is_mark(name) and any(cells) else cells
+        if all(map(_is_number, cells)):
+            with suppress(ValueError):  # It is then named among what is left out.
+                numbers[name] = _numbers(cells, table.delimiter)
+    spelled = str.lower if len(set(map(str.lower, numbers))) == len(numbers) else str
+    arrays = {"actions": actions} | {free_name(spelled(name)): x for name, x in numbers.items()}
     starts = marked_starts(labels | {name: x for name, x in numbers.items() if is_mark(name)})
     episodes = []
     for start, stop in pairwise(sorted({0, *starts, len(rows)})):
@@ -75,94 +93,96 @@ def read_table(path: Path, options: ReadOptions) -> Recording:
     return Recording("frames and a table", episodes, left_out, tuple(frames))
 
 
-def _header_and_rows(path: Path, options: ReadOptions) -> tuple[list[str], _Rows]:
+def _is_known(name: str) -> bool:
+    return bool(_FRAME.fullmatch(name) or _ACTION.fullmatch(name) or is_mark(name))
+
+
+def _columns(table: Table, rows: _Rows) -> dict[str, list[str]]:
     """Without a header, the columns are called 1, 2 and so on."""
-    lines = list(read_lines(path, options.text_encoding))
-    tail = [line for line in lines if line.strip()][-_HEAD:]
-    # Beside another delimiter, a comma is a decimal one.
-    delimiter = next((d for d in "\t;|" if 2 * sum(d in line for line in tail) > len(tail)), ",")
-    rows = [row for row in read_rows(lines, delimiter, path) if row[1][0][:4] != "sep="]
+    names = table.header or [""] * table.width
+    used = {
+        i
+        for cells in [names, *(row.cells for row in rows)]
+        for i, x in enumerate(cells)
+        if x.strip()
+    }
+    width = min(table.width, max(used) + 1)
+    if problem := next(filter(None, (table.misfit(row, width) for row in rows)), None):
+        raise ShardlineError(problem)
+    names = table.header[:width] or [str(number + 1) for number in range(width)]
+    if len(set(names)) < width:
+        raise ShardlineError(f"two columns have one name: {', '.join(names)}")
+    return {name: [row.cells[i].strip() for row in rows] for i, name in enumerate(names)}
 
-    def is_data(cells: list[str]) -> bool:
-        return any(is_image_name(cell.strip()) or _NUMBER.fullmatch(cell.strip()) for cell in cells)
 
-    names_images = [any(is_image_name(cell.strip()) for cell in cells) for _, cells in rows[:_HEAD]]
-    has_data = names_images if any(names_images) else [is_data(c) for _, c in rows[:_HEAD]]
-    start = has_data.index(True) if True in has_data else 1
-    above, rows = [cells for _, cells in rows[:start]], rows[start:]
-    width = max((_filled(cells) for _, cells in rows[:1] + rows[-1:]), default=0)
-    header = [cell.strip() for cell in above[-1]] if above else []
-    if _filled(header) < width:  # That was a title.
-        header = [str(number + 1) for number in range(width)]
-    header = header[: _filled(header)]
-    if len(set(header)) < len(header):
-        raise ShardlineError(f"two columns have one name: {', '.join(header)}")
-    for line, cells in rows:
-        if len(cells) < len(header) or _filled(cells) > len(header):
+def _chosen(header: list[str], keys: str, flag: str) -> list[str]:
+    columns = (find_column(header, len(header), key, flag) for key in keys.split(","))
+    return list(dict.fromkeys(header[column] for column in columns))
+
+
+def _is_number(cell: str) -> bool:
+    return bool(NUMBER.fullmatch(cell)) or cell.lower() in _BOOLEANS
+
+
+def _flags(name: str, cells: list[str], rows: _Rows) -> list[str]:
+    """A column that says where episodes end. People fill in only the ends."""
+    for row, cell in zip(rows, cells, strict=True):
+        if cell and not _is_number(cell):
             raise ShardlineError(
-                f"a row has the wrong number of cells: line {line} has {len(cells)} instead of "
-                f"{len(header)}"
+                f"a flag is not 0, 1, true or false: line {row.line} has {cell[:40]!r} in the "
+                f"column {name}"
             )
-    return header, rows
+    return [cell or "0" for cell in cells]
 
 
-def _filled(cells: Sequence[str]) -> int:
-    return max((i + 1 for i, cell in enumerate(cells) if cell.strip()), default=0)
-
-
-def _chosen(header: list[str], keys: str, flag: str, free: list[str] | None = None) -> list[str]:
-    names = {str(i + 1): name for i, name in enumerate(header)}
-    names |= {name.casefold(): name for name in header}
-    wanted = [key.strip().casefold() for key in keys.split(",")]
-    if missing := [key for key in wanted if names.get(key) not in (free or header)]:
-        raise ShardlineError(
-            f"no such column: {flag} names {missing[0]}, and there are {', '.join(free or header)}"
-        )
-    return list(dict.fromkeys(names[key] for key in wanted))
-
-
-def _numbers(cells: Sequence[str]) -> NDArray[Any] | None:
-    if not all(map(_NUMBER.fullmatch, cells)):
-        return None
-    plain = [
-        {"true": "1", "false": "0"}.get(cell.lower(), cell.replace(",", ".")) for cell in cells
-    ]
+def _numbers(cells: Sequence[str], delimiter: str) -> NDArray[Any]:
+    """Raises ValueError if a mark is ambiguous."""
+    plain = with_points([_BOOLEANS.get(cell.lower(), cell) for cell in cells], delimiter)
     is_whole = all(re.fullmatch(r"[-+]?\d{1,18}", cell) for cell in plain)
     return np.array([int(x) if is_whole else float(x) for x in plain])
 
 
-def _actions(columns: dict[str, list[str]], rows: _Rows, header: list[str]) -> NDArray[Any]:
+def _actions(
+    columns: dict[str, list[str]], rows: _Rows, header: list[str], delimiter: str
+) -> NDArray[Any]:
     """A lone column of names or whole numbers holds classes. Otherwise they are quantities."""
     advice = f"The columns are {', '.join(header)}. Choose with --actions-key"
     if not columns:
         raise ShardlineError(f"no column holds actions: {advice}")
     vectors = []
-    for name, cells in (part for column in columns.items() for part in _unlisted(*column)):
-        if (values := _numbers(cells)) is None:
-            odd = [i for i, cell in enumerate(cells) if not _NUMBER.fullmatch(cell)]
-            is_names = any(cells[i].lower() not in _NOTHING for i in odd) or len(odd) == len(cells)
-            has_fractions = any(re.fullmatch(r"[-+]?\d*[.,]\d+", cell) for cell in cells)
-            if list(columns) == [name] and is_names and not has_fractions:
-                return np.array(cells)
-            raise ShardlineError(
-                f"an action is not a number: line {rows[odd[0]][0]} has {cells[odd[0]]!r} in the "
-                f"column {name}. {advice}"
-            )
-        vectors.append(values)
+    for name, cells in (part for column in columns.items() for part in _unlisted(*column, rows)):
+        has_fractions = any(_FRACTION.fullmatch(cell[:40]) for cell in cells)
+        may_be_names = list(columns) == [name] and any(cells) and not has_fractions
+        is_code = _CODE.fullmatch if may_be_names else lambda _: None
+        if odd := [i for i, cell in enumerate(cells) if is_code(cell) or not _is_number(cell)]:
+            place = f"line {rows[odd[0]].line} has {cells[odd[0]][:40]!r} in the column {name}"
+            is_names = len(odd) == len(cells) or not all(_FAULT.fullmatch(cells[i]) for i in odd)
+            if not (may_be_names and is_names):
+                raise ShardlineError(f"an action is not a number: {place}. {advice}")
+            if max(map(len, cells)) > MAX_ACTION_NAME:
+                raise ShardlineError(f"an action is too long: over {MAX_ACTION_NAME:,} characters")
+            if len(odd) < len(cells):
+                _log.warning("The actions count as names, and not as numbers: %s.", place)
+            return np.array(cells)
+        try:
+            vectors.append(_numbers(cells, delimiter))
+        except ValueError as error:
+            raise ShardlineError(f"the column {name} is ambiguous: {error}") from error
     if len(vectors) == 1 and vectors[0].dtype.kind == "i":
         return vectors[0]
-    return np.stack(vectors, axis=1).astype(np.float32).squeeze(1 if len(vectors) == 1 else ())
+    with np.errstate(over="ignore"):  # The job rejects what is not finite.
+        return np.stack(vectors, 1).astype(np.float32).squeeze(1 if len(vectors) == 1 else ())
 
 
-def _unlisted(name: str, cells: list[str]) -> list[tuple[str, list[str]]]:
+def _unlisted(name: str, cells: list[str], rows: _Rows) -> list[tuple[str, list[str]]]:
     """Cells such as "[0.1, 0.5]", as pandas writes a list, make a column for each place."""
-    lists = [
-        re.split(r"[\s,]+", m[1].strip(" ,")) for cell in cells if (m := _LIST.fullmatch(cell))
-    ]
-    if len(lists) < len(cells) or not all(_NUMBER.fullmatch(x) for items in lists for x in items):
+    lists = [m[1].replace(",", " ").split() for cell in cells if (m := _LIST.fullmatch(cell))]
+    if len(lists) < len(cells) or not all(items and all(map(_is_number, items)) for items in lists):
         return [(name, cells)]
-    places = zip_longest(*lists, fillvalue="")
-    return [(f"{name}[{number}]", list(values)) for number, values in enumerate(places)]
+    for row, items in zip(rows, lists, strict=True):
+        if len(items) != len(lists[0]):
+            raise ShardlineError(f"the actions differ in length: see line {row.line}")
+    return [(f"{name}[{n}]", list(values)) for n, values in enumerate(zip(*lists, strict=True))]
 
 
 def _frames(path: Path, names: list[str] | None, rows: _Rows) -> list[Path]:
@@ -172,38 +192,47 @@ def _frames(path: Path, names: list[str] | None, rows: _Rows) -> list[Path]:
     if names is None:
         if len(near) != len(rows):
             raise ShardlineError(
-                f"no column names the frames: and there are {len(near)} for {len(rows)} rows"
+                f"no column names the frames: and there are {len(near)} for {len(rows)} rows, "
+                f"from line {rows[0].line} on"
             )
         return near
-    by_number: dict[int, Path] = {}
+    by_number: dict[int | Decimal, Path] = {}
     for file in near:
         if (m := re.search(r"\d+$", file.stem)) and by_number.setdefault(int(m[0]), file) != file:
             raise ShardlineError(
                 f"two frames have one number: {by_number[int(m[0])].name} and {file.name}. "
                 "Name each row's file in a column"
             )
-    numbers = [re.sub(r"[.,]0*$", "", name) for name in names]
-    for (line, _), name in zip(rows, numbers, strict=True):
-        if not name.isdecimal() or int(name) not in by_number:
-            raise ShardlineError(f"a frame is missing: number {name}, in line {line}")
-    return [by_number[int(name)] for name in numbers]
+    numbers = [_frame_number(name) for name in names]
+    for row, name, number in zip(rows, names, numbers, strict=True):
+        if number not in by_number:
+            raise ShardlineError(f"a frame is missing: number {name[:40]!r}, in line {row.line}")
+    return [by_number[number] for number in numbers]
+
+
+def _frame_number(text: str) -> Decimal:
+    """A spreadsheet may write 20 as 20.0 or as 2E+01."""
+    with suppress(InvalidOperation):
+        if NUMBER.fullmatch(text) and not re.search(r",\d{3}$", text):
+            return Decimal(text.replace(",", "."))
+    return Decimal(-1)
 
 
 def _named_frames(path: Path, names: list[str], rows: _Rows) -> list[Path]:
     """Paths start where the recorder ran, perhaps on another machine, so their heads may go."""
     home, first = path.parent, PurePosixPath(names[0]).parts
     places = [(folder, 0) for folder in [home, *path.parents[1:4]]]
-    places += [(home, drop) for drop in range(1, len(first))]
+    places += [(home, drop) for drop in range(1, min(len(first), _MAX_DEPTH))]
     places += [(folder, len(first) - 1) for folder in _frame_folders(path)]
-    for folder, drop in places:
-        if folder.joinpath(*first[drop:]).is_file():
-            frames = [folder.joinpath(*PurePosixPath(name).parts[drop:]) for name in names]
-            break
-    else:
-        raise ShardlineError(f"a frame is missing: {names[0]}, in line {rows[0][0]}")
-    for (line, _), name, frame in zip(rows, names, frames, strict=True):
-        if not frame.is_file():
-            raise ShardlineError(f"a frame is missing: {name}, in line {line}")
+
+    def frame(folder: Path, drop: int, name: str) -> Path:
+        return locate(folder, str(PurePosixPath(*PurePosixPath(name).parts[drop:])))
+
+    place = next((each for each in places if os.path.isfile(frame(*each, names[0]))), places[0])
+    frames = [frame(*place, name) for name in names]
+    for row, name, file in zip(rows, names, frames, strict=True):
+        if not os.path.isfile(file):
+            raise ShardlineError(f"a frame is missing: {name[:200]}, in line {row.line}")
     return frames
 
 

@@ -1,5 +1,6 @@
 """Work out how a stereo source is laid out."""
 
+import logging
 from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
@@ -7,6 +8,8 @@ from pathlib import Path
 from ...pipeline.errors import ShardlineError
 from ...pipeline.folders import list_folder
 from ...pipeline.stereo_folders import find_pairs
+from ..listed_files import mentions_file
+from ..text_files import read_head
 from .entries import Entry, ReadOptions
 from .fdscs_lists import list_entries, with_listed_splits
 from .tables import table_entries
@@ -14,13 +17,20 @@ from .tables import table_entries
 _TABLE_SUFFIXES = (".csv", ".tsv")
 _PRETRAINING_LISTS = ("ftrain.txt", "fval.txt")
 
+_log = logging.getLogger(__name__)
+
 
 def detect_entries(source: Path, options: ReadOptions) -> list[Entry]:
     if source.is_file():
         return list_entries(source, options) or list(table_entries(source, options))
     entries = list(_in_folders(source, options))
-    for path in [] if entries else list_folder(source)[0]:
-        if path.suffix.lower() in _TABLE_SUFFIXES or path.name in _PRETRAINING_LISTS:
+    files = list_folder(source)[0]
+    tables = [path for path in files if path.suffix.lower() in _TABLE_SUFFIXES]
+    for path in tables if entries else []:
+        if mentions_file(" ".join(read_head(path, options.text_encoding))):
+            _log.warning("Going by the folders. To go by %s, name it as the source.", path)
+    for path in [] if entries else files:
+        if path in tables or path.name.lower() in _PRETRAINING_LISTS:
             entries += detect_entries(path, options)
     if not entries:
         raise ShardlineError(

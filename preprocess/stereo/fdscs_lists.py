@@ -1,12 +1,14 @@
 """The list files of fdscs: bare names for its left, right and disp folders, or path patterns."""
 
 import logging
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ...pipeline.errors import ShardlineError
 from ...pipeline.folders import list_folder
 from ...pipeline.stereo_folders import Pair, find_pairs
+from ..listed_files import locate
 from ..splits import split_in
 from ..text_files import read_lines
 from .entries import Entry, ReadOptions
@@ -27,7 +29,7 @@ def list_entries(path: Path, options: ReadOptions) -> list[Entry] | None:
     """The pairs that a list names, or None if it is not such a list."""
     lines = _lines(path, options)
     if lines and all(line.count("%s") == 3 for line in lines):
-        split = split_in(path.name.removeprefix("f"))
+        split = split_in(path.name.lower().removeprefix("f"))
         return [Entry(_filled(path, line), split, has_kittis_scale=True) for line in lines]
     if not _are_names(lines):
         return None
@@ -38,14 +40,17 @@ def list_entries(path: Path, options: ReadOptions) -> list[Entry] | None:
             f"{path} lists bare names, so one folder with left and right in it must lie beside it. "
             f"There are {len(holders)}."
         )
-    return list(_named(holders[0], list(find_pairs(holders[0])), [path], options))
+    pairs = [
+        pair for pair in find_pairs(holders[0]) if pair.left.is_relative_to(holders[0] / "left")
+    ]
+    return list(_named(holders[0], pairs, [path], options))
 
 
 def with_listed_splits(pairs: Sequence[Pair], options: ReadOptions) -> Iterator[Entry]:
     """The pairs of one left and right folder. Lists beside or above those choose among them."""
     folder = pairs[0].left.parents[1]
     for place in (folder, folder.parent):
-        lists = [path for name in _SPLITS if (path := place / f"{name}.txt").is_file()]
+        lists = [path for name in _SPLITS if (path := locate(place, f"{name}.txt")).is_file()]
         names = [name for path in lists for name in _lines(path, options)]
         known = {pair.left.stem for pair in pairs}
         # A neighbour's lists are none of this folder's business.
@@ -71,13 +76,14 @@ def _named(
 def _filled(path: Path, pattern: str) -> Pair:
     """A relative path starts at the list or, as fdscs runs from above its data, one folder up."""
     left, right, *maps = (pattern.replace("%", "%%").replace("%%s", "%s") % s for s in _SLOTS)
-    base = next((each for each in path.parents[:2] if (each / left).exists()), path.parent)
-    truths = (base / name if (base / name).exists() else None for name in maps)
-    return Pair(f"{_LAYOUT} pretraining list", base / left, base / right, *truths)
+    bases = (each for each in path.parents[:2] if os.path.exists(locate(each, left)))
+    base = next(bases, path.parent)
+    truths = (file if os.path.exists(file := locate(base, name)) else None for name in maps)
+    return Pair(f"{_LAYOUT} pretraining list", locate(base, left), locate(base, right), *truths)
 
 
 def _lines(path: Path, options: ReadOptions) -> list[str]:
-    lines = (line.strip() for line in read_lines(path, options.text_encoding))
+    lines = (line.strip().strip('"') for line in read_lines(path, options.text_encoding))
     return [line for line in lines if line and not line.startswith("#")]
 
 

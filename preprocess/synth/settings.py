@@ -2,6 +2,8 @@
 
 import json
 import math
+import re
+import sys
 import tomllib
 from dataclasses import Field, dataclass, field, fields, replace
 from difflib import get_close_matches
@@ -9,7 +11,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ...pipeline.errors import ShardlineError, check_version
-from ..text_files import read_lines
+from ...pipeline.limits import MAX_NESTING, MAX_SETTINGS
+from ..text_files import EncodingError, read_lines
 
 VERSION = 1
 KINDS = ("word", "blend", "number", "code", "random")
@@ -96,11 +99,10 @@ CLEAN = SynthSettings(
 
 
 def read_settings(path: Path, defaults: SynthSettings) -> SynthSettings:
-    try:
-        tables = tomllib.loads("\n".join(read_lines(path, None)))
-    except tomllib.TOMLDecodeError as error:
-        raise ShardlineError(f"{path} is not valid TOML: {error}.") from error
-    check_version(tables.pop("version", VERSION), VERSION, path)
+    tables = _read_toml(path)
+    if not isinstance(version := tables.pop("version", VERSION), int):
+        raise ShardlineError(f"{path}: version must be a whole number, not {version!r:.40}.")
+    check_version(version, VERSION, path)
     for name, table in tables.items():
         if name not in ("text", "look") or not isinstance(table, dict):
             raise ShardlineError(f"{path}: settings go under [text] or [look], and {name} is not.")
@@ -120,6 +122,28 @@ def as_toml(settings: SynthSettings) -> str:
             value = json.dumps(getattr(table, entry.name), ensure_ascii=False)
             lines.append(f"{f'{entry.name} = {value}':<24}  # {entry.metadata['help']}")
     return "\n".join(lines)
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    too_deep = f"{path} is nested more than {MAX_NESTING} levels deep."
+    if path.stat().st_size > MAX_SETTINGS:
+        raise ShardlineError(f"{path} is too large for settings: over {MAX_SETTINGS:,} bytes.")
+    try:
+        lines = list(read_lines(path, None))
+    except EncodingError as error:
+        raise ShardlineError(f"{path} is not UTF-8 text, as TOML must be. Save it so.") from error
+    # The parser's memory grows with the square of a dotted key's length.
+    if any(len(re.findall(r"\.\s*[\w\"'-]", line)) > MAX_NESTING for line in lines):
+        raise ShardlineError(too_deep)
+    try:
+        return tomllib.loads("\n".join(lines))
+    except RecursionError as error:
+        raise ShardlineError(too_deep) from error
+    except ValueError as error:
+        place = re.search(r"at line (\d+), column \d+\)$", str(error))
+        line = lines[int(place[1]) - 1] if place else "".join(lines[-1:])
+        advice = " Decimals follow a point." if re.search(r"=\s*\d+,\d", line) else ""
+        raise ShardlineError(f"{path} is not valid TOML: {error}: {line!r:.80}.{advice}") from error
 
 
 def _checked(path: Path, kind: type[Text | Look], table: dict[str, Any]) -> dict[str, Any]:
@@ -142,7 +166,7 @@ def _unmet(entry: Field[Any], value: Any) -> str | None:
     limits = f"from {least} up" if most == math.inf else f"from {least} to {most}"
 
     def is_number(x: Any) -> bool:
-        return type(x) in (int, float) and least <= x <= most and math.isfinite(x)
+        return type(x) in (int, float) and least <= x <= min(most, sys.float_info.max)
 
     if entry.type is str:
         return None if isinstance(value, str) else "text in quotes"

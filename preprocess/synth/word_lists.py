@@ -10,7 +10,9 @@ from importlib.resources import as_file, files
 from pathlib import Path
 
 from ...pipeline.errors import ShardlineError
-from ..text_files import read_lines, read_rows
+from ..cells import Row, decimals, split_rows
+from ..tables import DELIMITERS, find_delimiter, open_table, plain_name, split_head
+from ..text_files import read_blocks, read_head, read_lines
 from .scripts import is_dense
 from .settings import Text
 
@@ -19,6 +21,9 @@ _BREAKS = re.compile(
     r"(?:--|[\s\u2013\u2014\u3001-\u3003\u3008-\u3011\uff01\uff08-\uff0f\uff1a-\uff1f])+"
 )
 _NUMBERED = re.compile(r"[^\W\d]+[ ,;]+[0-9][0-9.e-]*")
+
+_WORD_NAMES = {"word", "words", "text", "token", "phrase"}
+_COUNT_NAMES = {"count", "counts", "frequency", "freq", "weight", "n"}
 
 _log = logging.getLogger(__name__)
 
@@ -45,25 +50,67 @@ def load_words(
 
 
 def _listed(path: Path, encoding: str | None) -> Iterator[tuple[str, float]]:
-    lines = list(read_lines(path, encoding))
-    if 2 * len(numbered := list(filter(_NUMBERED.fullmatch, lines))) > len(lines):
-        _log.warning("%s: %r is drawn whole. A count must follow a tab.", path, numbered[0])
-    for number, (word, *others) in read_rows(lines, "\t", path):
-        rest = others[0].strip() if others else ""
-        try:
-            count = float(rest or 1)
-        except ValueError:
-            count = math.nan
-        if 0 <= count < math.inf:
-            yield word.strip(), count
-        elif number > 1 or any(map(str.isdigit, rest)):  # Otherwise it is a header.
+    delimiter, rows = _rows(path, encoding)
+    try:
+        counts = decimals([row.cells[1] or "1" for row in rows], delimiter)
+    except ValueError as error:
+        raise ShardlineError(f"{path}: {error}.") from error
+    for row, count in zip(rows, counts, strict=True):
+        if not 0 <= count < math.inf:
             raise ShardlineError(
-                f"{path}, line {number}: after a tab comes the word's count, not {rest[:40]!r}."
+                f"{path}, line {row.line}: the word's count must be a number from 0 up, not "
+                f"{row.cells[1][:40]!r}."
             )
+        yield row.cells[0], count
+    if len(rows) > 3 and math.isclose(counts[-1], sum(counts[:-1])):
+        _log.warning("%s: the last row looks like a total, and is drawn as a word.", path)
+
+
+def _rows(path: Path, encoding: str | None) -> tuple[str, list[Row]]:
+    """The delimiter, and a word and a count for each row below any header."""
+    head = read_head(path, encoding)
+    is_table = path.suffix.lower() in (".csv", ".tsv")
+    # In a plain list, a comma may be part of a phrase.
+    delimiter = find_delimiter(head, DELIMITERS if is_table else "\t")
+    numbered = list(filter(_NUMBERED.fullmatch, head))
+    if not is_table and 2 * len(numbered) > len(head):
+        _log.warning("%s: %r is drawn whole. A count must follow a tab.", path, numbered[0])
+    if any(map(_named_columns, split_head(head, delimiter))):
+        table = open_table(path, encoding, _is_known, delimiter)
+        if columns := _named_columns(table.header):
+            return delimiter, [_picked(row, columns) for row in table.rows]
+    rows = [_picked(row, [0, 1]) for row in split_rows(path, read_lines(path, encoding), delimiter)]
+    if len(rows) > 1:
+        word, count = rows[0].cells
+        if not any(map(str.isdigit, count)) and (count or (is_table and _is_known(word))):
+            _log.warning("%s: taking line %d as the header.", path, rows.pop(0).line)
+    return delimiter, rows
+
+
+def _picked(row: Row, columns: Sequence[int]) -> Row:
+    return Row(row.line, [" ".join("".join(row.cells[i : i + 1]).split()) for i in columns])
+
+
+def _is_known(name: str) -> bool:
+    return plain_name(name) in _WORD_NAMES | _COUNT_NAMES
+
+
+def _named_columns(header: Sequence[str]) -> list[int] | None:
+    words, counts = (
+        [i for i, name in enumerate(header) if plain_name(name) in names]
+        for names in (_WORD_NAMES, _COUNT_NAMES)
+    )
+    return [words[0], counts[0]] if words and counts else None
 
 
 def _counted(path: Path, encoding: str | None, longest: int) -> Iterator[tuple[str, float]]:
-    tokens = Counter(token for line in read_lines(path, encoding) for token in _BREAKS.split(line))
+    tokens: Counter[str] = Counter()
+    cut = ""  # In blocks, as a corpus may be one line.
+    for block in read_blocks(path, encoding):
+        pieces = _BREAKS.split(cut + block)
+        cut = pieces.pop() if len(pieces) > 1 else ""
+        tokens.update(pieces)
+    tokens[cut] += 1
     for token, count in tokens.items():
         word = token.strip("".join(c for c in token if unicodedata.category(c).startswith("P")))
         if is_dense(word):

@@ -1,14 +1,19 @@
 """Work out how a source is laid out."""
 
 import logging
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
 from pathlib import Path
+from unicodedata import is_normalized
 
 from ...pipeline.errors import ShardlineError
 from ...pipeline.folders import list_folder
 from ...pipeline.format.staging import is_dataset_folder
 from ..splits import split_in
+from ..text_files import HEAD, read_lines
 from . import iiit5k, lists, lmdb_crops, mmocr, sidecars, synthtext
-from .layout import Layout, ReadOptions
+from .layout import Entry, Layout, ReadOptions
 
 # Each takes a file, and gives a layout if it can read it. A new layout is one more entry.
 _FILE_READERS = [lmdb_crops.detect, synthtext.detect, iiit5k.detect, mmocr.detect, lists.detect]
@@ -22,6 +27,10 @@ _log = logging.getLogger(__name__)
 def detect_layouts(source: Path, options: ReadOptions) -> list[Layout]:
     if source.is_file():
         layouts = [layout] if (layout := _in_file(source, options)) else []
+        if not layouts and source.suffix.lower() in lists.SUFFIXES:
+            lines = filter(str.strip, read_lines(source, options.text_encoding))
+            if not list(islice(lines, HEAD)):  # Or raises what else is wrong with the text.
+                raise ShardlineError(f"{source} is empty.")
     else:
         unlabelled: list[Path] = []
         layouts = _in_folder(source, options, unlabelled)
@@ -35,11 +44,28 @@ def detect_layouts(source: Path, options: ReadOptions) -> list[Layout]:
         raise ShardlineError(
             f"Found no labelled word crops in {source}. These are read: an LMDB database; "
             "MJSynth's annotation files; ICDAR's gt.txt; lists of an image's path and its label "
-            "(tab- or space-separated, CSV or JSON Lines); MMOCR's labels.json; IIIT5K's .mat "
-            "files; SynthText's gt.mat; and images with a .txt file each. For a table with unusual "
-            "columns, pass --path-column."
+            "(tab- or space-separated, CSV, JSON or JSON Lines); MMOCR's labels.json; IIIT5K's "
+            ".mat files; SynthText's gt.mat; and images with a .txt file each. For a table with "
+            "unusual columns, pass --path-column."
         )
-    return layouts
+    return [layout._replace(entries=partial(_pointing_out, layout)) for layout in layouts]
+
+
+def _pointing_out(layout: Layout) -> Iterator[Entry]:
+    """Labels are stored as they came, so the user should know of what an editor does not show."""
+    entries = layout.entries()
+    for entry in entries:
+        yield entry
+        text = entry.text
+        is_plain = text and text.isprintable() and text == text.strip()
+        if not (entry.problem or (is_plain and is_normalized("NFC", text))):
+            _log.warning(
+                "%s has labels that are empty, or have outer spaces, invisible characters or "
+                "separate accents, such as %.80a. They are stored as they are.",
+                *(layout.path, text),
+            )
+            break
+    yield from entries
 
 
 def _in_file(path: Path, options: ReadOptions) -> Layout | None:

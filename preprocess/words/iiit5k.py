@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...pipeline.errors import ShardlineError
 from ..splits import split_in
-from .image_folder import find_image_folder, image_path
+from .image_folder import image_finder
 from .layout import Entry, Layout, ReadOptions
 from .matlab import read_variables, strings_in, variable_kinds
 
@@ -38,9 +38,9 @@ def _entries(path: Path, options: ReadOptions) -> Iterator[Entry]:
     else:
         raise ShardlineError(f"{path} has no records with ImgName and GroundTruth or chars.")
     rows = [(_text(record["ImgName"]), _text(record[label])) for record in records.ravel()]
-    folder = find_image_folder(path, [name for name, _ in rows], options)
+    find = image_finder(path, [name for name, _ in rows], options)
     for name, text in rows:
-        yield Entry(image_path(folder, name), text)
+        yield Entry(find(name), text)
 
 
 def _text(cell: object) -> str:

@@ -2,11 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from ...pipeline.errors import ShardlineError
 from ...pipeline.folders import list_folder
+from ..listed_files import find_old_folder, locate
 from ..splits import split_in
 from .layout import ReadOptions
 
@@ -14,17 +16,19 @@ _PROBES = 50
 _IMAGES = re.compile("(image|img|crop)s?", re.IGNORECASE)
 
 
-def image_path(folder: Path, name: str) -> Path:
-    return folder / name.strip().replace("\\", "/")
+def image_finder(
+    list_path: Path, names: Sequence[str], options: ReadOptions
+) -> Callable[[str], Path]:
+    """From a name in the list to its file, going by the first `names`."""
+    home = options.images or list_path.parent
+    old_folder = find_old_folder(home, names[0]) if names else ""
+    is_settled = options.images or old_folder or not names
+    return partial(locate, home if is_settled else _folder(list_path, names), old_folder=old_folder)
 
 
-def find_image_folder(list_path: Path, names: Sequence[str], options: ReadOptions) -> Path:
+def _folder(list_path: Path, names: Sequence[str]) -> Path:
     """The list's own folder, else one inside it, else its parent, else `images` beside it."""
-    if options.images:
-        return options.images
     home = list_path.parent
-    if not names:
-        return home
     for candidates in _nearby(home, split_in(list_path.name)):
         found = _holding_most(candidates, names[:_PROBES])
         if len(found) > 1:
@@ -35,7 +39,7 @@ def find_image_folder(list_path: Path, names: Sequence[str], options: ReadOption
         if found:
             return found[0]
     raise ShardlineError(
-        f"The images that {list_path} lists, such as {names[0]}, are not in or near {home}. "
+        f"The images that {list_path} lists, such as {names[0][:200]}, are not in or near {home}. "
         "Name their folder with --images."
     )
 
@@ -69,7 +73,6 @@ def _of_split(folders: Iterable[Path], split: str | None) -> list[Path]:
 
 def _holding_most(folders: list[Path], names: Sequence[str]) -> list[Path]:
     counts = {
-        folder: sum(os.path.isfile(image_path(folder, name)) for name in names)
-        for folder in folders
+        folder: sum(os.path.isfile(locate(folder, name)) for name in names) for folder in folders
     }
     return [folder for folder, count in counts.items() if count == max(1, *counts.values())]

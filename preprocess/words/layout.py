@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from ...pipeline.images import IMAGE_SUFFIXES
-
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
@@ -34,7 +32,3 @@ class Layout(NamedTuple):
     name: str
     path: Path  # The list, database or folder.
     entries: Callable[[], Iterator[Entry]]
-
-
-def is_image_name(name: str) -> bool:
-    return "." in name and name[name.rindex(".") :].lower() in IMAGE_SUFFIXES

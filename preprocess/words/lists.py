@@ -1,34 +1,47 @@
 """Label lists: a line for each crop, in any of the usual styles."""
 
-import json
+import logging
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from ...pipeline.images import IMAGE_SUFFIXES
+from ..listed_files import is_image_name, mentions_file
 from ..splits import split_named
-from ..text_files import read_lines
-from .image_folder import find_image_folder, image_path
+from ..tables import find_delimiter, open_table, split_head
+from ..text_files import HEAD, parse_json_text, read_head, read_json_text, read_lines
+from .columns import choose_columns, is_path_name, names_both
+from .image_folder import image_finder
 from .layout import Entry, Layout, ReadOptions
-from .tables import Row, choose_columns, find_delimiter, is_header, table_rows
 
 SUFFIXES = (".txt", ".tsv", ".csv", ".jsonl", ".ndjson", ".json", ".lst", ".list")
 
-_HEAD = 50
 _IMAGE = rf".+?(?:{'|'.join(map(re.escape, sorted(IMAGE_SUFFIXES)))})"
-_ICDAR = re.compile(rf'({_IMAGE}), *"(.*)"\s*', re.IGNORECASE)
+_ICDAR = re.compile(rf'(?>({_IMAGE}), *")(.*)"\s*', re.IGNORECASE)
+_ICDAR_CELL = re.compile(r' "(.*)"')
 _MJSYNTH = re.compile(r"((?:.*[/\\])?\d+_([^/\\]+)_(\d+)\.jpe?g) +\3\s*", re.IGNORECASE)
+_JSON_LIST = re.compile(r'(?:(?://|```).*\n)*\s*\[\s*\{\s*"')  # The parser explains a comment.
 _SPACED = re.compile(rf"({_IMAGE}) +(.*)", re.IGNORECASE)
 
-_Reader = Callable[[Iterable[str]], Iterator[Row]]
+_log = logging.getLogger(__name__)
+
+
+class _Label(NamedTuple):
+    place: str
+    image: str = ""
+    text: str = ""
+    split: str | None = None
+    problem: str | None = None
+
+
+_Reader = Callable[[Path, ReadOptions], Iterator[_Label]]
 
 
 def detect(path: Path, options: ReadOptions) -> Layout | None:
-    # Leniently, so that a list in another encoding is still found, and then explained.
-    lines = read_lines(path, options.text_encoding, errors="replace")
-    style = _style(path, list(islice(filter(str.strip, lines), _HEAD)), options)
+    style = _style(path, read_head(path, options.text_encoding), options)
     return style and Layout(style[0], path, partial(_entries, path, style[1], options))
 
 
@@ -36,71 +49,123 @@ def _style(path: Path, head: list[str], options: ReadOptions) -> tuple[str, _Rea
     def mostly(test: Callable[[str], object]) -> bool:
         return 2 * sum(bool(test(line)) for line in head) > len(head)
 
-    if mostly(lambda line: line.lstrip().startswith('{"') or line.lstrip().startswith('{ "')):
-        if not (options.path_column or mostly(partial(re.match, _IMAGE, flags=re.IGNORECASE))):
-            return None
-        return "JSON Lines", partial(_json_rows, path, options)
+    if _JSON_LIST.match("\n".join(head)):
+        keys = re.findall(r'"(\w+)"\s*:', "".join(head))
+        is_list = options.path_column or names_both(keys, options)
+        return ("a JSON list", _json_list_labels) if is_list else None
+    if mostly(partial(re.match, r'\s*\{ ?"')):
+        is_list = options.path_column or mostly(mentions_file)
+        return ("JSON Lines", _json_lines_labels) if is_list else None
     is_mjsynths = path.name.startswith("annotation") or mostly(
-        partial(re.search, r"\d+[/\\]\d+[/\\]")
+        partial(re.search, r"\d[/\\]\d+[/\\]")
     )
     if is_mjsynths and mostly(_MJSYNTH.fullmatch):
-        return "MJSynth", partial(_matched_rows, _MJSYNTH, str)
+        return "MJSynth", partial(_matched_labels, _MJSYNTH, str)
     # A CSV writer never puts a space before the quote, and escapes in another way.
     if mostly(lambda line: _ICDAR.fullmatch(line) and (', "' in line or '\\"' in line)):
-        return "ICDAR gt.txt", partial(_matched_rows, _ICDAR, _unescape)
+        return "ICDAR gt.txt", partial(_matched_labels, _ICDAR, _unescape)
     # A label may hold a delimiter, but "a.png , hello" is a table.
     if mostly(lambda line: _SPACED.fullmatch(line) and not re.search(r"\t|^\S+ +[,;|].", line)):
         if options.path_column or options.text_column:
-            return "space-separated list", partial(table_rows, path, " ", options)
-        return "space-separated list", partial(_matched_rows, _SPACED, str)
-    if delimiter := find_delimiter(head, options):
+            return "space-separated list", partial(_table_labels, " ")
+        return "space-separated list", partial(_matched_labels, _SPACED, str.rstrip)
+    rows = split_head(head, delimiter := find_delimiter(head))
+    images = sum(any(map(is_image_name, cells)) for cells in rows)
+    has_images = images and (3 * images >= len(head) or len(head) < 8)
+    has_header = rows and any(is_path_name(cell, options) for cell in rows[0])
+    if has_images or has_header or (rows and options.path_column):
         name = "tab-separated list" if delimiter == "\t" else "CSV"
-        return name, partial(table_rows, path, delimiter, options)
+        return name, partial(_table_labels, delimiter)
     return None
 
 
 def _entries(path: Path, reader: _Reader, options: ReadOptions) -> Iterator[Entry]:
-    rows = reader(read_lines(path, options.text_encoding))
-    head = list(islice(rows, _HEAD))
-    folder = find_image_folder(path, [row.image for row in head if row.image], options)
-    for row in chain(head, rows):
-        if row.problem or not row.image.strip():
-            yield Entry(path, key=f"line {row.line}", problem=row.problem or "no image is named")
+    labels = reader(path, options)
+    head = list(islice(labels, HEAD))
+    find = image_finder(path, [label.image for label in head if label.image], options)
+    texts = [label.text for label in head if label.text.strip()]
+    # A spreadsheet that opens ICDAR's gt.txt takes the quotes for text.
+    is_quoted = bool(texts) and all(map(_ICDAR_CELL.fullmatch, texts))
+    is_padded = len(texts) > 1 and all(text != text.strip() for text in texts)
+    if is_quoted or is_padded:
+        _log.info(
+            "%s: dropping the %s around every label.", path, "quotes" if is_quoted else "spaces"
+        )
+    for label in chain(head, labels):
+        if label.problem or not label.image.strip():
+            yield Entry(path, key=label.place, problem=label.problem or "no image is named")
         else:
-            yield Entry(image_path(folder, row.image), row.text, split=split_named(row.split))
+            text = label.text.strip() if is_padded else label.text
+            if is_quoted and (match := _ICDAR_CELL.fullmatch(label.text)):
+                text = _unescape(match[1])
+            yield Entry(find(label.image), text, split=split_named(label.split))
 
 
-def _matched_rows(
-    pattern: re.Pattern[str], clean: Callable[[str], str], lines: Iterable[str]
-) -> Iterator[Row]:
-    for number, line in enumerate(lines, 1):
+def _table_labels(delimiter: str, path: Path, options: ReadOptions) -> Iterator[_Label]:
+    is_known = partial(is_path_name, options=options)
+    table = open_table(path, options.text_encoding, is_known, delimiter)
+    if not table.head:
+        return
+    if table.start and not any(map(is_known, table.header)):
+        _log.warning("%s: taking the text up to line %d as a title or header.", path, table.start)
+    table = table._replace(width=max(2, table.width))
+    image, text, split = choose_columns(path, table.header, table.width, table.head, options)
+    for row in table.rows:
+        if problem := table.misfit(row, max(image, text) + 1):
+            yield _Label(f"line {row.line}", problem=problem)
+        else:
+            named = row.cells[split] if split is not None and split < len(row.cells) else None
+            yield _Label(f"line {row.line}", row.cells[image], row.cells[text], named)
+
+
+def _matched_labels(
+    pattern: re.Pattern[str], clean: Callable[[str], str], path: Path, options: ReadOptions
+) -> Iterator[_Label]:
+    for number, line in enumerate(read_lines(path, options.text_encoding), 1):
         if match := pattern.fullmatch(line):
-            yield Row(number, match[1], clean(match[2]))
-        elif line.strip() and not (number == 1 and is_header(re.split(r"[\s,]+", line))):
-            yield Row(number, problem=f"the line is not an image and a label: {line[:80]!r}")
+            yield _Label(f"line {number}", match[1], clean(match[2]))
+            continue
+        is_header = number == 1 and any(is_path_name(x, options) for x in re.split(r"[\s,]", line))
+        if line.strip() and not is_header:
+            problem = f"the line is not an image and a label: {line[:80]!r}"
+            yield _Label(f"line {number}", problem=problem)
 
 
 def _unescape(label: str) -> str:
     return re.sub(r'\\(["\\])', r"\1", label)
 
 
-def _json_rows(path: Path, options: ReadOptions, lines: Iterable[str]) -> Iterator[Row]:
-    keys: list[str] = []
-    for number, line in enumerate(lines, 1):
-        if not line.strip():
-            continue
+def _json_lines_labels(path: Path, options: ReadOptions) -> Iterator[_Label]:
+    def parsed(line: str) -> Any:
         try:
-            # A label written as 1.50 stays "1.50".
-            record = dict(json.loads(line, parse_int=str, parse_float=str, parse_constant=str))
-        except (ValueError, TypeError, RecursionError) as error:
-            yield Row(number, problem=f"the line is not a JSON object: {error}")
+            return parse_json_text(line)
+        except ValueError as error:
+            return error
+
+    lines = enumerate(read_lines(path, options.text_encoding), 1)
+    records = ((f"line {number}", parsed(line)) for number, line in lines if line.strip())
+    return _record_labels(path, records, options)
+
+
+def _json_list_labels(path: Path, options: ReadOptions) -> Iterator[_Label]:
+    records = enumerate(read_json_text(path, options.text_encoding), 1)
+    return _record_labels(path, ((f"entry {n}", record) for n, record in records), options)
+
+
+def _record_labels(
+    path: Path, records: Iterable[tuple[str, Any]], options: ReadOptions
+) -> Iterator[_Label]:
+    keys: list[str] = []
+    for place, record in records:
+        if not isinstance(record, dict):
+            yield _Label(place, problem=f"the entry is not a JSON object: {str(record)[:80]}")
             continue
         if not keys:
-            names = list(record)
-            columns = choose_columns(path, names, [[str(v) for v in record.values()]], options)
-            keys = [names[columns[0]], names[columns[1]]]
-        image, text, split = (record.get(key) for key in [*keys, "split"])
+            names, cells = list(record), list(map(str, record.values()))
+            columns = choose_columns(path, names, len(names), [cells], options)
+            keys = ["split" if column is None else names[column] for column in columns]
+        image, text, split = map(record.get, keys)
         if isinstance(image, str) and isinstance(text, str):
-            yield Row(number, image, text, split if isinstance(split, str) else None)
+            yield _Label(place, image, text, split if isinstance(split, str) else None)
         else:
-            yield Row(number, problem=f"the line has no text under {keys[0]!r} or {keys[1]!r}")
+            yield _Label(place, problem=f"the entry has no text under {keys[0]!r} or {keys[1]!r}")

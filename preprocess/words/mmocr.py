@@ -1,6 +1,5 @@
 """MMOCR's labels: one JSON object, whose `data_list` has an `img_path` and `instances` a crop."""
 
-import json
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -8,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from ...pipeline.errors import ShardlineError
-from ..text_files import read_blocks
-from .image_folder import find_image_folder, image_path
+from ..text_files import read_json_text
+from .image_folder import image_finder
 from .layout import Entry, Layout, ReadOptions
 
 _START = re.compile(rb'"data_list"\s*:\s*\[')
@@ -24,19 +23,14 @@ def detect(path: Path, options: ReadOptions) -> Layout | None:
 
 
 def _entries(path: Path, options: ReadOptions) -> Iterator[Entry]:
-    content = "".join(read_blocks(path, options.text_encoding))
-    try:
-        # A label written as 1.50 stays "1.50".
-        records = json.loads(content, parse_int=str, parse_float=str)["data_list"]
-    except (ValueError, RecursionError) as error:
-        raise ShardlineError(f"{path} is not valid JSON: {error}.") from error
-    except (KeyError, TypeError) as error:
-        raise ShardlineError(f"{path} is not one JSON object with a data_list.") from error
+    document = read_json_text(path, options.text_encoding)
+    if not (isinstance(document, dict) and isinstance(records := document.get("data_list"), list)):
+        raise ShardlineError(f"{path} is not one JSON object with a data_list.")
     rows = list(map(_row, records))
-    folder = find_image_folder(path, [name for name, _, _ in rows if name], options)
+    find = image_finder(path, [name for name, _, _ in rows if name], options)
     for number, (name, text, problem) in enumerate(rows, 1):
         if name:
-            yield Entry(image_path(folder, name), text, problem=problem)
+            yield Entry(find(name), text, problem=problem)
         else:
             yield Entry(path, key=f"entry {number}", problem="no image is named")
 

@@ -1,6 +1,7 @@
 """Images with a label file each, beside them or in a folder of labels."""
 
 import logging
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
@@ -8,8 +9,9 @@ from pathlib import Path
 
 from ...pipeline.errors import ShardlineError
 from ...pipeline.folders import list_folder, walk_files
-from ..text_files import read_lines
-from .layout import Entry, Layout, ReadOptions, is_image_name
+from ..listed_files import is_image_name
+from ..text_files import EncodingError, read_lines
+from .layout import Entry, Layout, ReadOptions
 
 NAME = "a label file per image"
 
@@ -23,7 +25,7 @@ def _label_key(path: Path) -> Path | None:
     name = path.name
     if not name.lower().endswith(".txt"):
         return None
-    name = name[:-4].removesuffix(".gt")
+    name = re.sub(r"(?i)(\.gt)?\.txt$", "", name)
     return path.with_name(name or path.name)
 
 
@@ -93,13 +95,15 @@ def _entries(
             yield Entry(image, problem="the image has no label file")
             continue
         try:
-            lines = [line for line in read_lines(label, options.text_encoding) if line.strip()]
-        except ShardlineError:
+            lines = list(islice(filter(str.strip, read_lines(label, options.text_encoding)), 2))
+        except EncodingError:
             yield Entry(image, problem="the label file is in another encoding: try --text-encoding")
+        except ShardlineError:
+            yield Entry(image, problem="the label file's line is too long")
         except OSError as error:
             yield Entry(image, problem=f"the label file cannot be read: {error.strerror}")
         else:
             problem = "the label file has several lines" if len(lines) > 1 else None
-            yield Entry(image, "".join(lines), problem=problem)
+            yield Entry(image, "".join(lines).strip(), problem=problem)
     for label in orphans:
         yield Entry(label, problem="the label file has no image")

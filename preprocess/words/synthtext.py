@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ...pipeline.errors import ShardlineError
-from .image_folder import find_image_folder, image_path
+from .image_folder import image_finder
 from .layout import Entry, Layout, ReadOptions
 from .matlab import read_variables, strings_in, variable_kinds
 
@@ -29,9 +29,9 @@ def _entries(path: Path, options: ReadOptions) -> Iterator[Entry]:
     if len({len(each) for each in cells}) > 1 or any(each.dtype != object for each in cells):
         raise ShardlineError(f"{path} needs imnames, wordBB and txt, with a cell for each scene.")
     names = ["".join(strings_in(cell)) for cell in cells[0]]
-    folder = find_image_folder(path, names, options)
+    find = image_finder(path, names, options)
     for name, boxes, lines in zip(names, *cells[1:], strict=True):
-        scene, words = image_path(folder, name), " ".join(strings_in(lines)).split()
+        scene, words = find(name), " ".join(strings_in(lines)).split()
         # One word's box is 2×4, since MATLAB drops a last axis of 1.
         shape = np.atleast_3d(boxes).shape
         if shape == (2, 4, len(words)):
