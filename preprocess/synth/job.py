@@ -30,7 +30,7 @@ from .weighted import Weighted
 from .word_lists import load_words
 
 _ATTEMPTS = 2000
-_GROUP = 32
+_GROUP, _GROUP_PIXELS = 64, 2e6  # The most crops that are made at once, and about their pixels.
 _FEW_FAMILIES = 20
 _MORE_FONTS = (
     "Reading photographs takes many more. On Debian or Ubuntu, run this and pass --fonts system:\n"
@@ -86,11 +86,14 @@ class SynthWordsJob:
         return replace(self, crop_format=replace(self.crop_format, encoding=encoding))
 
     def load(self, positions: range) -> Iterator[Sample]:
-        for first in range(0, len(positions), _GROUP):
-            yield from self._samples(positions[first : first + _GROUP])
+        look = self.settings.look
+        pixels = look.text_height[1] ** 2 * look.stretch[1] * self.settings.text.max_length
+        group = max(1, min(_GROUP, int(_GROUP_PIXELS / pixels)))
+        for first in range(0, len(positions), group):
+            yield from self._samples(positions[first : first + group])
 
     def warm_up(self) -> None:
-        self._samples(range(_GROUP))
+        next(self.load(range(_GROUP)))
 
     def _samples(self, positions: range) -> list[Sample]:
         """A step at a time for all of them, so that its code stays in the processor's caches."""

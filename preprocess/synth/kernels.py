@@ -14,6 +14,7 @@ from ...pipeline.kernels import Bytes, brief_kernel
 
 Floats = NDArray[np.float32]
 Tile = NDArray[np.int8]
+Words = NDArray[np.uint32]
 Colour = tuple[float, float, float]
 
 LEVELS = 16  # To a pixel of distance, in a uint8 field whose edge is at 128.
@@ -22,6 +23,7 @@ TILE = 256  # The side of a pattern.
 TILE_DEVIATION = 32
 
 _F = np.float32
+_U = np.uint64  # An index that cannot be negative lets its loop run on vectors.
 
 
 @brief_kernel
@@ -61,10 +63,10 @@ def _distance_to(cover: Floats) -> Floats:
 @brief_kernel
 def stamp(sign: Bytes, field: Bytes, left: int, top: int) -> None:
     first, last = max(0, -left), min(field.shape[1], sign.shape[1] - left)
-    for y in range(max(0, -top), min(field.shape[0], sign.shape[0] - top) if last > first else 0):
-        source, target = field[y, first:last], sign[top + y, left + first : left + last]
-        for x in range(len(source)):
-            target[x] = max(target[x], source[x])
+    for y in range(max(0, -top), min(field.shape[0], sign.shape[0] - top)):
+        for x in range(last - first):
+            to = _U(top + y), _U(left + first + x)
+            sign[to] = max(sign[to], field[_U(y), _U(first + x)])
 
 
 @brief_kernel
@@ -93,18 +95,29 @@ def locate(
 def distances(sign: Bytes, u: Floats, v: Floats, x: float, y: float) -> Floats:
     """The field at (u + x, v + y), in pixels. Its outermost rows and columns must be empty."""
     height, width = sign.shape
-    flat, stride, one = sign.ravel(), np.uint32(width), np.uint32(1)
     right, bottom = _F(width - 1.001), _F(height - 1.001)
-    found = np.empty_like(u)
+    across, down, corners = np.empty_like(u), np.empty_like(u), np.empty(len(u), np.uint32)
     for i in range(len(u)):
         p, q = min(max(u[i] + _F(x), _F(0)), right), min(max(v[i] + _F(y), _F(0)), bottom)
-        column, row = np.uint32(p), np.uint32(q)
-        at, across, down = row * stride + column, p - _F(column), q - _F(row)
-        upper = _F(flat[at]) + across * (_F(flat[at + one]) - _F(flat[at]))
-        at += stride
-        lower = _F(flat[at]) + across * (_F(flat[at + one]) - _F(flat[at]))
-        found[i] = (upper + down * (lower - upper) - _F(128)) * _F(1 / LEVELS)
-    return found
+        column, row = np.int32(p), np.int32(q)
+        corners[i], across[i], down[i] = row * width + column, p - _F(column), q - _F(row)
+    flat = sign.ravel()
+    for i in range(len(u)):  # Only this loop cannot run on vectors, so it does nothing else.
+        at = corners[i]
+        upper_pair = flat[at] | flat[_U(at + 1)] << 8
+        lower_pair = flat[_U(at + width)] | flat[_U(at + width + 1)] << 8
+        corners[i] = upper_pair | lower_pair << 16
+    for i in range(len(u)):
+        four = corners[i]
+        a, b, c, d = _byte(four, 0), _byte(four, 1), _byte(four, 2), _byte(four, 3)
+        upper, lower = a + across[i] * (b - a), c + across[i] * (d - c)
+        down[i] = (upper + down[i] * (lower - upper) - _F(128)) * _F(1 / LEVELS)
+    return down
+
+
+@brief_kernel
+def _byte(four: np.uint32, number: int) -> np.float32:
+    return _F(np.int32(four >> 8 * number & 255))
 
 
 @brief_kernel
@@ -119,11 +132,13 @@ def band(u: Floats, v: Floats, across: float, down: float, middle: float, half: 
 @brief_kernel
 def pattern(tile: Tile, u: Floats, v: Floats, scale: float, x: float, y: float) -> Floats:
     """A tile, repeated over the sign, with a deviation of 1."""
-    flat, found = tile.ravel(), np.empty_like(u)
+    flat, places, found = tile.ravel(), np.empty(len(u), np.uint32), np.empty_like(u)
     for i in range(len(u)):
         column = np.int32(u[i] * _F(scale) + _F(x + 64 * TILE)) & (TILE - 1)
         row = np.int32(v[i] * _F(scale) + _F(y + 64 * TILE)) & (TILE - 1)
-        found[i] = _F(flat[np.uint32(row * TILE + column)]) * _F(1 / TILE_DEVIATION)
+        places[i] = row * TILE + column
+    for i in range(len(u)):  # Apart, as in `distances`.
+        found[i] = _F(flat[places[i]]) * _F(1 / TILE_DEVIATION)
     return found
 
 
@@ -175,35 +190,37 @@ def blur(crop: Floats, width: int, across: float, down: float) -> Floats:
     padded = np.empty((height + 2 * reach + 1) * wide, np.float32)
     once, twice = np.empty((height + 1) * wide, np.float32), np.empty(height * wide, np.float32)
     blurred = np.empty_like(crop)
+    down_weights, across_weights = _bell(reach, down), _bell(reach, across)
     for channel in range(3):
+        plane = crop[channel]
         for y in range(height + 2 * reach + 1):
             start = min(max(y - reach, 0), height - 1) * width
-            row = crop[channel, start : start + width]
-            padded[y * wide : (y + 1) * wide] = row[0]
-            padded[y * wide + reach + width : (y + 1) * wide] = row[-1]
-            _copy(row, padded[y * wide + reach :])
-        _smooth(padded, once, wide, reach, down)
-        _smooth(once, twice, 1, reach, across)
+            for x in range(reach):
+                padded[_U(y * wide + x)] = plane[_U(start)]
+                padded[_U(y * wide + reach + width + x)] = plane[_U(start + width - 1)]
+            for x in range(width):
+                padded[_U(y * wide + reach + x)] = plane[_U(start + x)]
+        _smooth(padded, once, wide, down_weights)
+        _smooth(once, twice, 1, across_weights)
         for y in range(height):
-            _copy(twice[y * wide : y * wide + width], blurred[channel, y * width :])
+            for x in range(width):
+                blurred[channel, _U(y * width + x)] = twice[_U(y * wide + x)]
     return blurred
 
 
 @brief_kernel
-def _copy(source: Floats, target: Floats) -> None:
-    for i in range(len(source)):  # Numba's slice assignment is several times slower.
-        target[i] = source[i]
+def _bell(reach: int, deviation: float) -> Floats:
+    weights = np.exp(-0.5 * (np.arange(-reach, reach + 1) / deviation) ** 2)
+    shares: Floats = (weights / weights.sum()).astype(np.float32)
+    return shares
 
 
 @brief_kernel
-def _smooth(source: Floats, target: Floats, stride: int, reach: int, deviation: float) -> None:
-    weights = np.exp(-0.5 * (np.arange(-reach, reach + 1) / deviation) ** 2)
-    total = weights.sum()
+def _smooth(source: Floats, target: Floats, stride: int, weights: Floats) -> None:
     target[:] = 0
-    for tap in range(len(weights)):
-        shifted, weight = source[tap * stride :], _F(weights[tap] / total)
+    for tap, weight in enumerate(weights):
         for i in range(len(target) if weight > 0.002 else 0):
-            target[i] += weight * shifted[i]
+            target[i] += weight * source[_U(tap * stride + i)]
 
 
 @brief_kernel
@@ -232,38 +249,46 @@ def fit(pixels: Bytes, height: int, width: int) -> Bytes:
     """`fit_image` to within rounding. Through Pillow it takes as long as the rest of a crop."""
     rows, columns = pixels.shape[:2]
     used = min(width, -(-height * columns // rows))
-    tall = _scale_rows(pixels.reshape(rows, 3 * columns).astype(np.float32), height)
-    turned = np.empty((columns, 3 * height), np.float32)
-    for y in range(height):
-        for x in range(columns):
-            for channel in range(3):
-                turned[x, 3 * y + channel] = tall[y, 3 * x + channel]
-    scaled = _scale_rows(turned, used).astype(np.int32)
-    fitted = np.empty((height, width, 3), np.uint8)
-    for x in range(width):
-        column = scaled[min(x, used - 1)]
-        for y in range(height):
-            for channel in range(3):
-                fitted[y, x, channel] = column[3 * y + channel]
-    return fitted
+    given, words = pixels.ravel(), np.empty(rows * columns, np.uint32)
+    for i in range(len(words)):  # As one word, a pixel is quick to move.
+        words[i] = given[3 * i] | given[3 * i + 1] << 8 | given[3 * i + 2] << 16
+    tall = _scale_rows(words.reshape(rows, columns), height)
+    scaled = _scale_rows(_turned(tall, height), used)
+    words, fitted = _turned(scaled, width).ravel(), np.empty(height * width * 3, np.uint8)
+    for i in range(len(words)):
+        word = words[i]
+        fitted[3 * i], fitted[3 * i + 1], fitted[3 * i + 2] = word, word >> 8, word >> 16
+    return fitted.reshape(height, width, 3)
 
 
 @brief_kernel
-def _scale_rows(rows: Floats, count: int) -> Floats:
-    """Bicubic and antialiased, to whole levels from 0 to 255."""
+def _turned(words: Words, width: int) -> Words:
+    """Transposed, with the last row repeated to fill `width`."""
+    turned = np.empty((words.shape[1], width), np.uint32)
+    for x in range(width):
+        for y in range(len(turned)):
+            turned[y, x] = words[_U(min(x, len(words) - 1)), y]
+    return turned
+
+
+@brief_kernel
+def _scale_rows(words: Words, count: int) -> Words:
+    """Bicubic and antialiased, for each byte."""
+    rows = words.view(np.uint8)
     step = len(rows) / count
     spread = max(step, 1.0)
-    scaled = np.zeros((count, rows.shape[1]), np.float32)
+    scaled, sums = np.empty((count, rows.shape[1]), np.uint8), np.empty(rows.shape[1], np.float32)
     for y in range(count):
         middle, total = (y + 0.5) * step, 0.0
         first, last = int(middle - 2 * spread + 0.5), int(middle + 2 * spread + 0.5)
+        sums[:] = 0
         for tap in range(max(0, first), min(len(rows), last)):
             t = abs(tap + 0.5 - middle) / spread
             weight = (1.5 * t - 2.5) * t * t + 1 if t < 1 else ((2.5 - 0.5 * t) * t - 4) * t + 2
             total += weight
-            for x in range(rows.shape[1]):
-                scaled[y, x] += _F(weight) * rows[tap, x]
+            for x in range(len(sums)):
+                sums[x] += _F(weight) * _F(rows[_U(tap), x])
         gain = _F(1 / total)
-        for x in range(rows.shape[1]):
-            scaled[y, x] = min(max(np.rint(scaled[y, x] * gain), _F(0)), _F(255))
-    return scaled
+        for x in range(len(sums)):
+            scaled[y, x] = np.int32(min(max(np.rint(sums[x] * gain), _F(0)), _F(255)))
+    return scaled.view(np.uint32)

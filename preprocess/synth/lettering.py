@@ -1,9 +1,9 @@
 """Set a text as a line of glyphs, each a distance field."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,8 @@ _INITIAL_SIZE = FONT_SIZE * 13 // 10
 _LEAST_HEIGHT = 0.45 * FONT_SIZE  # A dash alone is not to be enlarged into a bar.
 
 
-class Glyph(NamedTuple):
+@dataclass(slots=True)  # Quicker to read than a named tuple.
+class Glyph:
     field: Bytes
     left: int  # Of the ink, from the start of the baseline, as are the next three.
     top: int
@@ -27,7 +28,8 @@ class Glyph(NamedTuple):
     stroke: float  # Its greatest width. 0 for a space.
 
 
-class Line(NamedTuple):
+@dataclass(slots=True)
+class Line:
     placed: list[tuple[Glyph, int]]  # From left to right, with where each starts.
     left: float  # Of the ink, with its growth and outline, as are the next three.
     top: float
@@ -54,13 +56,14 @@ def set_line(text: str, font: Font, style: Style) -> Line:
     top, bottom = min([g.top for g in inked]), max([g.bottom for g in inked])
     unit = max(bottom - top, _LEAST_HEIGHT)
     grow = _growth(sum([g.stroke for g in inked]) / len(inked), unit, style)
-    placed, pen = [], 0.0
+    placed, pen, gap = [], 0.0, style.spacing * unit
     for glyph in glyphs:
         if glyph.stroke:
             placed.append((glyph, round(pen)))
-        pen += max(glyph.advance + 1.5 * grow + style.spacing * unit, 0.8 * glyph.advance)
-    left = min([start + g.left for g, start in placed], default=0)
-    right = max([start + g.right for g, start in placed], default=1)
+        step, least = glyph.advance + 1.5 * grow + gap, 0.8 * glyph.advance
+        pen += step if step > least else least
+    left = min([start + g.left for g, start in placed] or [0])
+    right = max([start + g.right for g, start in placed] or [1])
     edge = grow + style.outline * unit
     slack = edge + (unit - (bottom - top)) / 2
     return Line(placed, left - edge, top - slack, right + edge, bottom + slack, unit, grow)

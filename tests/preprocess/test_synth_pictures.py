@@ -88,6 +88,25 @@ def test_a_field_holds_the_distance_to_the_edge():
     assert abs((field - 128.0) / kernels.LEVELS - exact)[near].max() < 0.6
 
 
+def test_distances_are_read_between_a_fields_pixels():
+    rng = np.random.default_rng(0)
+    field = np.pad(rng.integers(0, 256, (9, 30), np.uint8), 1)
+    u, v = rng.uniform(-25, 25, 500).astype(np.float32), rng.uniform(-8, 8, 500).astype(np.float32)
+    levels = ndimage.map_coordinates(field, [v + 5, u + 15], float, order=1, mode="nearest")
+    found = kernels.distances(field, u, v, 15.0, 5.0)
+    np.testing.assert_allclose(found, (levels - 128) / kernels.LEVELS, atol=0.02)
+
+
+@pytest.mark.parametrize("left", [-9, -3, 2, 8, 15])
+@pytest.mark.parametrize("top", [-9, -2, 1, 4, 15])
+def test_a_stamp_is_cut_at_the_signs_edges(left, top):
+    glyph = np.arange(20, dtype=np.uint8).reshape(4, 5)
+    sign, larger = np.full((6, 10), 7, np.uint8), np.zeros((40, 40), np.uint8)
+    larger[10 + top : 14 + top, 10 + left : 15 + left] = glyph
+    kernels.stamp(sign, glyph, left, top)
+    np.testing.assert_equal(sign, larger[10:16, 10:20].clip(min=7))
+
+
 @pytest.mark.parametrize("size", [(1, 1), (3, 40), (20, 7)])
 def test_blur_is_gaussian(size):
     planes = np.random.default_rng(0).uniform(0, 255, (3, *size)).astype(np.float32)
