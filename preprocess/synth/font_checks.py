@@ -2,6 +2,7 @@
 
 import string
 import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from functools import lru_cache
 from statistics import median
@@ -16,14 +17,21 @@ _TALL, _SHORT = "bdhk", "aemnru"
 _PROBES = "abcdefghkmnprstuvwxyz"
 _THUMBNAIL = (8, 8)
 _WORST_RANK = 0.25  # Fonts of pictures score 0.3 or more, and the oddest of letters 0.2.
+_MOST_ALIKE = 5  # I, i, l, 1 and | may all be one stroke.
+
+_Box = tuple[float, float, float, float]
 
 
 def drawable(
     characters: frozenset[str], face: FreeTypeFont, names: Mapping[int, str], plain: FreeTypeFont
 ) -> frozenset[str]:
     """`names` has the font's glyph for each code point. `plain` is a font known to be ordinary."""
-    known = {c for c in characters | set(string.ascii_letters) if ord(c) in names}
-    known = {c for c in known if names[ord(c)] != ".notdef" and _has_ink_if_it_should(c, face)}
+    wanted = characters | set(string.ascii_letters)
+    boxes = {
+        c: face.getbbox(c, anchor="ls") for c in wanted if names.get(ord(c), ".notdef") != ".notdef"
+    }
+    known = {c for c, box in boxes.items() if _has_ink_if_it_should(c, box)}
+    known -= _stand_ins({c: boxes[c] for c in known if c.isascii()}, face)
     if _has_symbol_names(names) or _has_symbol_shapes(known, face, plain):
         return frozenset()
     if _has_ascenders(_TALL, _SHORT, known, face) is False:  # Capitals, large or small.
@@ -37,12 +45,21 @@ def drawable(
     return frozenset(c for c in known & characters if not is_its_capital(c))
 
 
-def _has_ink_if_it_should(character: str, face: FreeTypeFont) -> bool:
+def _has_ink_if_it_should(character: str, box: _Box) -> bool:
     category = unicodedata.category(character)
     if category in ("Zs", "Cf"):
         return True
-    _, top, _, bottom = face.getbbox(character, anchor="ls")
+    _, top, _, bottom = box
     return category != "Cc" and bottom > top
+
+
+def _stand_ins(boxes: Mapping[str, _Box], face: FreeTypeFont) -> set[str]:
+    """Trial fonts draw one box or logo for all the characters that they hold back."""
+    counts, alike = Counter(boxes.values()), defaultdict(list)
+    for character, box in boxes.items():
+        if counts[box] > _MOST_ALIKE:
+            alike[box, bytes(face.getmask(character))].append(character)
+    return {c for group in alike.values() if len(group) > _MOST_ALIKE for c in group}
 
 
 def _has_ascenders(tall: str, short: str, known: set[str], face: FreeTypeFont) -> bool | None:

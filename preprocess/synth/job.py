@@ -1,7 +1,8 @@
 """The packing job for generated word crops."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import repeat
 from pathlib import Path
@@ -32,12 +33,11 @@ from .word_lists import load_words
 _ATTEMPTS = 2000
 _GROUP, _GROUP_PIXELS = 64, 2e6  # The most crops that are made at once, and about their pixels.
 _FEW_FAMILIES = 20
-_MORE_FONTS = (
-    "Reading photographs takes many more. On Debian or Ubuntu, run this and pass --fonts system:\n"
-    "  sudo apt-get install fonts-{urw-base35,open-sans,roboto-unhinted,roboto-slab,lato,cabin,"
-    "paratype,bebas-neue,league-spartan,lobster,quicksand,vollkorn,linuxlibertine,comic-neue}\n"
-    "Elsewhere, pass --fonts a copy of https://github.com/google/fonts."
+_LATIN_FONTS = (
+    "urw-base35,open-sans,roboto-unhinted,roboto-slab,lato,cabin,paratype,bebas-neue,"
+    "league-spartan,lobster,quicksand,vollkorn,linuxlibertine,comic-neue"
 )
+_OTHER_FONTS = "noto-core,noto-cjk,dejavu,freefont-ttf"
 
 _log = logging.getLogger(__name__)
 
@@ -85,6 +85,9 @@ class SynthWordsJob:
     def with_encoding(self, encoding: str) -> Self:
         return replace(self, crop_format=replace(self.crop_format, encoding=encoding))
 
+    def sources(self) -> Iterator[str]:
+        return map(self._source, range(self.count))
+
     def load(self, positions: range) -> Iterator[Sample]:
         look = self.settings.look
         pixels = look.text_height[1] ** 2 * look.stretch[1] * self.settings.text.max_length
@@ -95,10 +98,13 @@ class SynthWordsJob:
     def warm_up(self) -> None:
         next(self.load(range(_GROUP)))
 
+    def _source(self, position: int) -> str:
+        return f"seed-{self.seed}/{position}"
+
     def _samples(self, positions: range) -> list[Sample]:
         """A step at a time for all of them, so that its code stays in the processor's caches."""
         look, stored = self.settings.look, self.crop_format
-        sources = [f"seed-{self.seed}/{position}" for position in positions]
+        sources = list(map(self._source, positions))
         rngs = list(map(Random, sources))
         texts, kinds, fonts = zip(*map(self._label, rngs), strict=True)
         has_photographs = repeat(bool(self.photographs))
@@ -173,12 +179,29 @@ def synth_words_job(
     photographs = load_photographs(backgrounds)
     loaded = load_fonts(fonts, characters_of(words, text))
     words = _drawable(words, loaded, text)
-    _log.info("Drawing %s words in %s fonts.", f"{len(words):,}", f"{len(loaded):,}")
-    if len({font.family for font in loaded}) < _FEW_FAMILIES and settings.look != CLEAN.look:
-        _log.info("%s", _MORE_FONTS)
+    letters = _usual_letters(words)  # Nearly every font has the digits, whatever its script.
+    able = [font for font in loaded if not letters or font.characters & letters]
+    _log.info("Drawing %s words in %s fonts.", f"{len(words):,}", f"{len(able):,}")
+    if len({font.family for font in able}) < _FEW_FAMILIES and settings.look != CLEAN.look:
+        _log.info("Reading photographs takes many more. %s", _how_to_get_fonts(words))
     weighted = Weighted(loaded, font_weights(loaded))
     return SynthWordsJob(
         count, seed, settings, words, Texts(words, text), weighted, photographs, crop_format
+    )
+
+
+def _usual_letters(words: Iterable[str]) -> set[str]:
+    """The commonest letter in both cases, which stands for the words' script."""
+    letters = Counter(filter(str.isalpha, "".join(words)))
+    return {case for c, _ in letters.most_common(1) for case in (c, c.upper(), c.lower())}
+
+
+def _how_to_get_fonts(words: Iterable[str]) -> str:
+    packages = _LATIN_FONTS if all(map(str.isascii, _usual_letters(words))) else _OTHER_FONTS
+    return (
+        "On Debian or Ubuntu, run this and pass --fonts system:\n"
+        f"  sudo apt-get install fonts-{{{packages}}}\n"
+        "Elsewhere, pass --fonts a copy of https://github.com/google/fonts."
     )
 
 
@@ -192,7 +215,7 @@ def _drawable(words: Mapping[str, float], fonts: Sequence[Font], text: Text) -> 
     example = next((word for word in words if word not in kept), "0")
     if not fonts or (not kept and text.word):
         raise ShardlineError(
-            f"No font can draw any of the words, such as {example!r}. Name others with --fonts."
+            f"No font can draw any of the words, such as {example!r}. {_how_to_get_fonts(words)}"
         )
     if len(kept) < len(words):
         left_out = len(words) - len(kept)

@@ -49,7 +49,8 @@ STYLE_COLUMNS = {name: _COLUMN_TYPES[kind] for name, kind in Style.__annotations
 def choose_style(text: str, look: Look, has_photographs: bool, rng: Random) -> Style:
     chance, uniform = rng.random, rng.uniform
     # Many strokes or small marks need more pixels, and bear less of all that closes their gaps.
-    fineness = 2 if is_dense(text) or needs_shaping(text) else 1
+    is_loose = not needs_shaping(text)  # Or else it is set as one glyph.
+    fineness = 1 if is_loose and not is_dense(text) else 2
     contrast = _scale_within(look.contrast, chance() ** 0.7)
     background = "texture" if chance() < look.texture else "plain"
     spacing = uniform(-0.1, 0) if chance() < 0.35 else 0.6 * chance() ** 1.5
@@ -63,8 +64,8 @@ def choose_style(text: str, look: Look, has_photographs: bool, rng: Random) -> S
         light_ink=chance() < look.light_ink,
         colour=chance() < look.colour,
         weight=uniform(0.05, 1) / fineness**2 if chance() < look.weight else 0.0,
-        spacing=spacing if chance() < look.spacing else 0.0,
-        small_caps=chance() < look.small_caps and len(text) > 1 and text.isupper(),
+        spacing=spacing if chance() < look.spacing and is_loose else 0.0,
+        small_caps=chance() < look.small_caps and is_loose and len(text) > 1 and text.isupper(),
         outline=uniform(0.03, 0.1) / fineness if chance() < look.outline else 0.0,
         shadow=uniform(0.03, 0.15) / fineness if chance() < look.shadow else 0.0,
         curve=curve if chance() < look.curve and len(text) > 2 else 0.0,

@@ -28,7 +28,9 @@ def characters_of(words: Iterable[str], settings: Text) -> frozenset[str]:
     plain = "".join(set("".join(words))) + settings.characters + string.digits
     if not words:
         plain += string.ascii_lowercase
-    return frozenset(plain + plain.upper() + plain.lower() + _MARKS * bool(settings.punctuation))
+    # Also twice over, since a word's last sigma has a form of its own.
+    cased = "".join(casing(c) + casing(c + c) for c in plain for casing in _CASINGS)
+    return frozenset(cased + _MARKS * bool(settings.punctuation))
 
 
 class Texts:

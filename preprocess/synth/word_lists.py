@@ -18,7 +18,11 @@ from .settings import Text
 
 # White space, dashes, and the punctuation of scripts that are written without spaces.
 _BREAKS = re.compile(
-    r"(?:--|[\s\u2013\u2014\u3001-\u3003\u3008-\u3011\uff01\uff08-\uff0f\uff1a-\uff1f])+"
+    r"(?:--|[\s\u200b\u2013\u2014\u3001-\u3003\u3008-\u3011\uff01\uff08-\uff0f\uff1a-\uff1f])+"
+)
+# Soft hyphens, direction marks and the like, which no picture shows. Joiners do, beside a letter.
+_UNSEEN = re.compile(
+    r"[\xad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]|^[\u200c\u200d]+$"
 )
 _NUMBERED = re.compile(r"[^\W\d]+[ ,;]+[0-9][0-9.e-]*")
 
@@ -40,13 +44,17 @@ def load_words(
     entries += [_counted(path, encoding, longest) for path in corpora]
     counts: dict[str, float] = defaultdict(float)
     for path, pairs in zip([*lists, *corpora], entries, strict=True):
-        composed = ((unicodedata.normalize("NFC", word), count) for word, count in pairs)
+        composed = ((_as_seen(word), count) for word, count in pairs)
         usable = [(w, count) for w, count in composed if count and shortest <= len(w) <= longest]
         if not usable and settings.word:
             raise ShardlineError(f"{path} has no word of {shortest} to {longest} characters.")
         for word, count in usable:
             counts[word] += count
     return dict(counts)
+
+
+def _as_seen(word: str) -> str:
+    return unicodedata.normalize("NFC", _UNSEEN.sub("", word).strip())
 
 
 def _listed(path: Path, encoding: str | None) -> Iterator[tuple[str, float]]:

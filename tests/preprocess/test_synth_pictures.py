@@ -45,6 +45,11 @@ def test_each_effect_shows_in_the_crop_and_in_its_column(effect):
     assert changed == ["background" if effect == "texture" else effect]
 
 
+def test_a_shaped_word_has_no_column_for_an_effect_that_it_cannot_take():
+    style = choose_style("SE\u0331A", Look(spacing=1, small_caps=1), False, Random(0))
+    assert (style.spacing, style.small_caps) == (0, False)
+
+
 def test_the_whole_word_stays_inside_the_crop():
     """Every part of the word's box is within a pixel of some pixel's middle."""
     look = replace(Look(), curve=0.5, tilt=1, slant=1, perspective=1, margin=(0, 0))

@@ -15,8 +15,9 @@ from PIL import ImageFont, features
 from shardline.pipeline import Dataset
 from shardline.preprocess.synth import font_checks
 from shardline.preprocess.synth.fonts import load_fonts
+from shardline.preprocess.synth.job import SynthWordsJob
 from shardline.preprocess.synth.settings import CASES, KINDS, SynthSettings, Text, read_settings
-from shardline.preprocess.synth.texts import Texts
+from shardline.preprocess.synth.texts import Texts, casings, characters_of
 from shardline.preprocess.synth.word_lists import load_words
 from tests.support import ROOT, cli, cli_json, folder_bytes, image_file
 
@@ -236,8 +237,9 @@ def test_a_font_is_used_only_for_what_it_can_draw(tmp_path):
         (dict(zip(UPPER, LOWER, strict=True)), LOWER),
         ({"q": "Q"}, LOWER.replace("q", "") + UPPER),
         ({"z": " "}, LOWER[:-1] + UPPER),
+        (dict.fromkeys("ijlIJL", "#"), re.sub("[ijlIJL]", "", LOWER + UPPER)),
     ],
-    ids=["ordinary", "capitals", "small letters", "one capital", "one blank"],
+    ids=["ordinary", "capitals", "small letters", "one capital", "one blank", "stand-ins"],
 )
 def test_a_font_keeps_only_the_case_that_it_draws(tmp_path, renamed, kept):
     (font,) = load_fonts([save_font(tmp_path / "f.ttf", renamed=renamed)], frozenset(LOWER + UPPER))
@@ -255,9 +257,37 @@ def test_symbols_are_found_by_shape_where_their_names_say_nothing(tmp_path, monk
     assert load_fonts([path], frozenset("abcABC1")) == []
 
 
+def test_fonts_with_only_the_digits_do_not_count_as_the_words_fonts(tmp_path):
+    save_font(tmp_path / "fonts" / "digits.ttf", string.digits)
+    save_font(tmp_path / "fonts" / "letters.ttf")
+    arguments = ["--count", 5, "--out", tmp_path / "d", "--fonts", tmp_path / "fonts"]
+    assert "words in 1 fonts" in cli("pack", "synth-words", *arguments).stderr
+
+
+@pytest.mark.parametrize("word", ["ΣΩΣΤΟΣ", "ǆem", "straße"])
+def test_fonts_are_checked_for_every_character_that_a_case_makes(word):
+    assert characters_of([word], Text()) >= set("".join(casings(word, Text())))
+
+
+def test_what_no_picture_shows_is_not_in_a_label(tmp_path):
+    listed = saved(tmp_path / "words.txt", "co\xadop\n\u202eabc\n\u200b\n\u200c\nx\u200cy\n")
+    corpus = saved(tmp_path / "corpus.txt", "one\u200btwo\u200f")
+    words = load_words([listed], [corpus], None, Text())
+    assert list(words) == ["coop", "abc", "x\u200cy", "one", "two"]
+
+
+def test_an_append_does_not_draw_the_crops_that_are_there(tmp_path, monkeypatch):
+    generate(tmp_path / "d", count=400)
+    drawn, load = [], SynthWordsJob.load
+    monkeypatch.setattr(SynthWordsJob, "load", lambda job, at: drawn.extend(at) or load(job, at))
+    data = generate(tmp_path / "d", "--append", "--workers", 1, count=403)
+    assert data.column("_source").to_pylist() == [f"seed-0/{number}" for number in range(403)]
+    assert len(drawn) < 100
+
+
 def test_what_no_font_can_draw_is_refused(tmp_path):
     words = saved(tmp_path / "words.txt", "漢字\n")
-    assert "No font can draw" in refusal(tmp_path, "--words", words)
+    assert re.search("(?s)No font can draw.*noto-cjk", refusal(tmp_path, "--words", words))
     settings = "[text]\nword = 0\nblend = 0\nnumber = 0\ncode = 0\ncharacters = '漢'\n"
     assert "next to none" in refusal(tmp_path, "--settings", saved(tmp_path / "s.toml", settings))
 
