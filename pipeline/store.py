@@ -80,10 +80,10 @@ class Store:
             with self._lock:
                 for number, shard in held.items():
                     self._keep(number, shard)
+                self._last_use[numbers] = self._uses = self._uses + 1
                 if self._is_mapped[numbers].all():
                     addresses = _columns_of(self._addresses, numbers)
                     lease = Lease(self, numbers, rows, self._mapped[numbers], addresses)
-                    self._last_use[numbers] = self._uses = self._uses + 1
                     if held:
                         self._forget_oldest()
                     return lease
@@ -97,12 +97,14 @@ class Store:
                 shard = MappedShard(self.owners[number], stored, self.manifest.fields)
                 with self._lock:
                     self._keep(number, shard)
+                    self._forget_oldest()
         assert isinstance(shard, MappedShard)
         return shard
 
     def _keep(self, number: int, shard: MappedShard) -> None:
         self._mapped[number], self._is_mapped[number] = shard, True
-        self._addresses[number], self._last_use[number] = shard.addresses, self._uses
+        self._addresses[number] = shard.addresses
+        self._last_use[number] = self._uses = self._uses + 1
 
     def _forget_oldest(self) -> None:
         """A lease keeps its shards alive, so this is always safe."""

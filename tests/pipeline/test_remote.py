@@ -98,9 +98,10 @@ def test_three_epochs_stay_within_a_quarter_and_fetch_each_shard_about_once(
         seen = []
         for batch in loader:
             seen += batch["number"].tolist()
-            most = max(most, cached_bytes(cache))
-        # Batches on their way map shards of their own, so count when there are none.
-        assert data._store._is_mapped.sum() <= SHARDS // 4
+            with data._store.cache._locked("room"):  # Or a file and its successor might both count.
+                most = max(most, cached_bytes(cache))
+            with data._store._lock:
+                assert data._store._is_mapped.sum() <= SHARDS // 4
         assert sorted(seen) == list(range(SHARDS * EACH))
     assert quarter(packed) / 2 < most <= quarter(packed)
     assert sum(web.downloads().values()) <= 3 * SHARDS * 1.2
