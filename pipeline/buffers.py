@@ -15,7 +15,8 @@ _SMALL = 1 << 16  # The allocator serves small arrays well by itself.
 class BufferPool:
     """Fresh memory costs a page fault every 4 kB, which is slower than filling it."""
 
-    def __init__(self, spare: int) -> None:
+    def __init__(self, spare: int, is_pinned: bool = False) -> None:
+        self._fresh = _pinned if is_pinned else _aligned
         self._spare = spare  # Buffers kept of each size.
         self._free: dict[int, list[memoryview]] = {}
         self._lock = threading.RLock()  # Re-entrant: the collector may release at any moment.
@@ -26,7 +27,7 @@ class BufferPool:
             return np.empty(shape, dtype)
         with self._lock:
             free = self._free.setdefault(size, [])
-            memory = free.pop() if free else _aligned(size)  # The latest is likeliest in cache.
+            memory = free.pop() if free else self._fresh(size)  # The latest may be in cache.
         # Over a memoryview, `owner` is the base of every later view, so it outlives them all.
         owner = np.frombuffer(memory, dtype)
         weakref.finalize(owner, self._release, memory).atexit = False
@@ -43,3 +44,10 @@ def _aligned(size: int) -> memoryview:
     memory = np.empty(size + _ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % _ALIGNMENT
     return memory[start : start + size].data
+
+
+def _pinned(size: int) -> memoryview:
+    """A GPU copies from this memory directly, and beside its other work."""
+    import torch
+
+    return torch.empty(size, dtype=torch.uint8, pin_memory=True).numpy().data

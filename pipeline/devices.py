@@ -1,7 +1,7 @@
 """Move batches to the device that trains on them."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -29,18 +29,24 @@ class Uploader:
         if device.type == "cuda":
             self._stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
 
-    def side_stream(self) -> AbstractContextManager[Any]:
-        return nullcontext() if self._stream is None else torch.cuda.stream(self._stream)
+    @contextmanager
+    def side_stream(self) -> Iterator[None]:
+        """At its end, the loading thread sleeps until the block's work is done."""
+        if self._stream is None:
+            yield
+            return
+        with torch.cuda.stream(self._stream):
+            try:
+                yield
+            finally:
+                done = torch.cuda.Event(blocking=True)  # type: ignore[no-untyped-call]
+                self._stream.record_event(done).synchronize()
 
     def upload(self, batch: Batch) -> Batch:
+        """Hold `batch` until `side_stream` ends: its pooled memory is being read until then."""
         if self._device.type == "cpu":
-            return batch
+            return dict(batch)
         return {name: self._upload(value) for name, value in batch.items()}
-
-    def finish(self) -> None:
-        """Wait, on the loading thread, until the batch is ready."""
-        if self._stream is not None:
-            self._stream.synchronize()
 
     def hand_over(self, batch: Batch) -> None:
         """Keep the side stream from reusing this memory while the consumer's stream reads it."""
@@ -56,7 +62,7 @@ class Uploader:
             return value
         if self._stream is None:
             return value.to(self._device)
-        return value.pin_memory().to(self._device, non_blocking=True)
+        return value.pin_memory().to(self._device, non_blocking=True)  # Pinned ones stay put.
 
 
 def _tensors(value: Any) -> Iterator[torch.Tensor]:

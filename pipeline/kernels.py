@@ -30,6 +30,11 @@ def brief_kernel(function: _Function) -> _Function:
     return _compile(function, nogil=False)
 
 
+def inlined(function: _Function) -> _Function:
+    """For part of a kernel's inner loop, where a call would cost more than the work."""
+    return cast(_Function, numba.njit(forceinline=True)(function))
+
+
 def _compile(function: _Function, nogil: bool) -> _Function:
     try:
         return cast(_Function, numba.njit(nogil=nogil, cache=True)(function))
@@ -66,6 +71,19 @@ def _copy_memory(typing_context: Any, target: Any, source: Any, size: Any) -> An
 copy_memory = intrinsic(_copy_memory)  # By address: target, source, size.
 pointer = intrinsic(_pointer)
 warm_cache = intrinsic(_warm_cache)  # A hint to fetch one cache line. It never faults.
+
+
+@inlined
+def copy_pixel(target: int, source: int | np.int64, size: int) -> None:
+    """A copy whose size the compiler knows is a move or two, and any other is a call."""
+    if size == 3:
+        copy_memory(target, source, 3)
+    elif size == 1:
+        copy_memory(target, source, 1)
+    elif size == 4:
+        copy_memory(target, source, 4)
+    else:
+        copy_memory(target, source, size)
 
 
 @kernel

@@ -267,10 +267,10 @@ class Loader:
     def _assemble(self, lease: Lease, samples: Integers, markers: dict[str, NDArray[Any]]) -> Batch:
         with self._uploader.side_stream():
             if isinstance(self._backend, WindowBackend):
-                batch = self._backend.load(lease, samples, markers["seed"])
+                loaded = self._backend.load(lease, samples, markers["seed"])
             else:
-                batch = self._backend.load(lease, markers["seed"])
-            batch = self._uploader.upload(batch)
+                loaded = self._backend.load(lease, markers["seed"])
+            batch = self._uploader.upload(loaded)
             rows = {name: torch.from_numpy(values) for name, values in markers.items()}
             batch |= rows
             for transform in self._backend.remaining:
@@ -278,7 +278,6 @@ class Loader:
                     raise ShardlineError(f"The transform {transform} must return the batch.")
                 for name, value in rows.items():  # One that builds a new dict may leave them out.
                     batch.setdefault(name, value)
-            self._uploader.finish()
         return batch
 
 

@@ -1,14 +1,15 @@
 """Read one field of several samples into NumPy arrays or Python values."""
 
 from collections.abc import Callable, Iterable
-from itertools import pairwise
+from itertools import count, pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
-from .images import decode_into
+from .images import Codec, decode_into
+from .jpeg_strips import decode_joined
 from .kernels import Bytes, copy_ranges
 from .steps import frame_codecs
 from .store import Lease
@@ -37,11 +38,11 @@ def read_field(lease: Lease, name: str, allocate: Allocate = np.empty) -> NDArra
     shape, dtype = field.fixed_shape, np.dtype(field.dtype)
     if field.encoding != "raw":
         if shape is None:
-            return _decode(
-                lease, name, [np.empty(s, np.uint8) for s in lease.shapes(name).tolist()]
-            )
+            images = [np.empty(each, np.uint8) for each in lease.shapes(name).tolist()]
+            decode(lease, name, images)
+            return images
         batch = allocate((len(lease), *shape), np.uint8)
-        _decode(lease, name, list(batch))
+        decode(lease, name, batch)
         return batch
     if shape is None:
         pieces = zip(read_stored(lease, name), lease.shapes(name).tolist(), strict=True)
@@ -57,6 +58,22 @@ def read_stored(lease: Lease, name: str) -> list[Bytes]:
     return [content[start:stop] for start, stop in pairwise(offsets.tolist())]
 
 
+def decode(lease: Lease, name: str, out: Bytes | list[Bytes], rows: slice = slice(None)) -> None:
+    """Fill `out` with the pixels of these rows' image files."""
+    (addresses, sizes), codecs = (x[rows] for x in lease.ranges(name)), lease.codecs(name)[rows]
+    is_alike = isinstance(out, np.ndarray) and (codecs == Codec.PLAIN_JPEG).all()
+    if is_alike and decode_joined(addresses, sizes, np.asarray(out)):
+        return
+    content = np.empty(sizes.sum(), np.uint8)
+    copy_ranges(addresses, sizes, content)
+    bounds = pairwise([0, *sizes.cumsum().tolist()])
+    for i, (start, stop), codec, image in zip(count(rows.start or 0), bounds, codecs.tolist(), out):
+        try:
+            decode_into(content[start:stop], codec, image)
+        except ValueError as error:
+            raise lease.damaged(i, name, error) from error
+
+
 def _read_sequence(lease: Lease, name: str, i: int) -> NDArray[Any]:
     field, (addresses, sizes) = lease.fields[name], lease.part_ranges(name, i)
     shape, content = lease.shapes(name)[i].tolist(), np.empty(sizes.sum(), np.uint8)
@@ -70,16 +87,6 @@ def _read_sequence(lease: Lease, name: str, i: int) -> NDArray[Any]:
         except ValueError as error:
             raise lease.damaged(i, name, f"step {step}: {error}") from error
     return frames
-
-
-def _decode(lease: Lease, name: str, images: list[Bytes]) -> list[Bytes]:
-    files = read_stored(lease, name)
-    for i, codec in enumerate(lease.codecs(name).tolist()):
-        try:
-            decode_into(files[i], codec, images[i])
-        except ValueError as error:
-            raise lease.damaged(i, name, error) from error
-    return images
 
 
 def _read_text(lease: Lease, name: str) -> list[str]:

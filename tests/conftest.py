@@ -9,6 +9,14 @@ import pytest
 pytest.register_assert_rewrite("tests.support")
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("there is no CUDA device")
+
+
 @pytest.fixture(scope="session")
 def crops(tmp_path_factory):
     """300 clean generated words."""

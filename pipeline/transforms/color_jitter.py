@@ -42,7 +42,8 @@ class ColorJitter(StockTransform):
         self._require(
             images.dtype == torch.uint8 and images.shape[3:] == (3,), "uint8 H×W×3 images"
         )
-        brightness, contrast, saturation, turn = changes.to(images.device).T[..., None, None, None]
+        changes = changes.to(images.device, non_blocking=True)
+        brightness, contrast, saturation, turn = changes.T[..., None, None, None]
         pixels = images.float()
         if self.brightness:
             pixels = (pixels * brightness).clamp_(0, 255)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..kernels import Integers
-from ..reading import Allocate
+from ..reading import Allocate, decode
 from ..store import Lease
 
 
@@ -29,6 +29,14 @@ class ImageBatch:
         return ImageBatch(lease.ranges(name)[0], sizes, pixel_shape, np.dtype(field.dtype), lease)
 
     @staticmethod
+    def decoded(lease: Lease, name: str, rows: slice) -> "ImageBatch":
+        sizes = np.ascontiguousarray(lease.shapes(name)[rows, :2])
+        images = _empty(sizes, (3,), np.dtype(np.uint8), np.empty)
+        is_alike = (sizes == sizes[0]).all()
+        decode(lease, name, images.stacked() if is_alike else images.separate(), rows)
+        return images
+
+    @staticmethod
     def of(images: NDArray[Any] | list[NDArray[Any]]) -> "ImageBatch":
         """All must have one dtype and one number of channels."""
         if isinstance(images, list):
@@ -42,10 +50,7 @@ class ImageBatch:
         return ImageBatch(addresses, sizes, images[0].shape[2:], images[0].dtype, images)
 
     def empty_like(self, sizes: Integers, allocate: Allocate) -> "ImageBatch":
-        counts = sizes.prod(axis=1) * math.prod(self.pixel_shape)
-        memory = allocate((int(counts.sum()),), self.dtype)
-        addresses = memory.ctypes.data + (counts.cumsum() - counts) * self.dtype.itemsize
-        return ImageBatch(addresses, sizes, self.pixel_shape, self.dtype, memory)
+        return _empty(sizes, self.pixel_shape, self.dtype, allocate)
 
     def stacked(self) -> NDArray[Any]:
         """For a batch from `empty_like` whose sizes are all equal."""
@@ -56,8 +61,18 @@ class ImageBatch:
 
     def separate(self) -> list[NDArray[Any]]:
         """For a batch from `empty_like`."""
-        pieces = np.split(
-            self.memory, (self.addresses[1:] - self.addresses[0]) // self.dtype.itemsize
-        )
-        sizes = self.sizes.tolist()
-        return [x.reshape(*size, *self.pixel_shape) for x, size in zip(pieces, sizes, strict=True)]
+        offsets = (self.addresses - self.addresses[0]).tolist()
+        return [
+            np.ndarray((*size, *self.pixel_shape), self.dtype, self.memory, offset)
+            for size, offset in zip(self.sizes.tolist(), offsets, strict=True)
+        ]
+
+
+def _empty(
+    sizes: Integers, pixel_shape: tuple[int, ...], dtype: np.dtype[Any], allocate: Allocate
+) -> ImageBatch:
+    counts = sizes[:, 0] * sizes[:, 1] * math.prod(pixel_shape)
+    ends = counts.cumsum()
+    memory = allocate((int(ends[-1]),), dtype)
+    addresses = memory.ctypes.data + (ends - counts) * dtype.itemsize
+    return ImageBatch(addresses, sizes, pixel_shape, dtype, memory)

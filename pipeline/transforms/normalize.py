@@ -45,10 +45,10 @@ class Normalize(StockTransform):
         if images.ndim == 3:
             images = images[..., None]
         mean, std = self._per_channel(images.shape[-1])
-        result = images.to(torch.float32, copy=True)
-        result -= torch.from_numpy(mean).to(result.device)
-        result *= torch.from_numpy(np.reciprocal(std)).to(result.device)
-        return result.movedim(-1, -3)
+        numbers = torch.from_numpy(np.stack([mean, np.reciprocal(std)]))
+        shift, scale = numbers.to(images.device, non_blocking=True)
+        centred: torch.Tensor = (images if images.dtype == torch.uint8 else images.float()) - shift
+        return centred.mul_(scale).movedim(-1, -3)
 
 
 class NormalizeKernel:

@@ -42,7 +42,7 @@ class RandomAffine(StockTransform):
         height, width = images.shape[1:3]
         x = torch.arange(width, device=images.device) - (width - 1) / 2
         y = torch.arange(height, device=images.device)[:, None] - (height - 1) / 2
-        a, b, c, d = maps.to(images.device).T[..., None, None]
+        a, b, c, d = maps.to(images.device, non_blocking=True).T[..., None, None]
         grid = torch.stack([(a * x + b * y) * (2 / width), (c * x + d * y) * (2 / height)], dim=3)
         moved = torch.nn.functional.grid_sample(
             images.movedim(3, 1).float(), grid, padding_mode="border", align_corners=False

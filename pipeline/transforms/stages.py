@@ -5,7 +5,9 @@ feeds the same parameters to DALI's operators.
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +16,9 @@ from PIL import Image
 from ..errors import ShardlineError
 from ..kernels import Integers
 from ..reading import Allocate
-from .geometry_kernels import pick_disparities, pick_pixels, resample_pixels
+from .geometry_kernels import pick_disparities, pick_pixels
 from .image_batch import ImageBatch
+from .resampling import resample_pixels
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class Mirror:
     axis: int  # 0 turns images upside down.
 
     def apply(self, images: ImageBatch, allocate: Allocate) -> ImageBatch:
-        flips = self.chosen[:, None] & (np.arange(2) == self.axis)
+        flips = _flips(self.chosen, self.axis)
         return _pick(images, whole(self.sizes), self.sizes, allocate, flips=flips)
 
 
@@ -47,18 +50,19 @@ class Resample:
     sizes: Integers
     interpolation: str
     boxes: Integers | None = None  # Inside the image. None for all of it.
+    mirrored: NDArray[np.bool_] | None = None  # Left to right. Only `with_mirrors_folded` sets it.
 
     def apply(self, images: ImageBatch, allocate: Allocate) -> ImageBatch:
         boxes = whole(images.sizes) if self.boxes is None else self.boxes
+        mirrored = np.zeros(len(boxes), bool) if self.mirrored is None else self.mirrored
         is_labels = images.dtype.kind != "f" and images.dtype != np.uint8
         if self.interpolation == "nearest" or is_labels:
-            return _pick(images, boxes, self.sizes, allocate)
+            return _pick(images, boxes, self.sizes, allocate, flips=_flips(mirrored, 1))
         out = images.empty_like(self.sizes, allocate)
         if images.dtype == np.uint8:
             channels, is_cubic = math.prod(images.pixel_shape), self.interpolation == "bicubic"
-            resample_pixels(
-                images.addresses, images.sizes, boxes, out.addresses, out.sizes, channels, is_cubic
-            )
+            places = (images.addresses, images.sizes, boxes, out.addresses, out.sizes)
+            resample_pixels(*places, channels, is_cubic, mirrored)
         else:
             self._resample_floats(Cut(boxes).apply(images, np.empty), out)
         return out
@@ -92,6 +96,29 @@ Stage = Cut | Mirror | Resample | ResampleDisparity
 
 def whole(sizes: Integers) -> Integers:
     return np.hstack([np.zeros_like(sizes), sizes])
+
+
+def for_rows(stage: Stage, rows: slice) -> Stage:
+    arrays: dict[str, Any] = {
+        name: value[rows] for name, value in vars(stage).items() if isinstance(value, np.ndarray)
+    }
+    return replace(stage, **arrays)
+
+
+def with_mirrors_folded(stages: Sequence[Stage]) -> list[Stage]:
+    """For uint8 images, which a `Resample` mirrors at no cost."""
+    folded: list[Stage] = []
+    for stage in stages:
+        match folded[-1:], stage:
+            case [Resample(mirrored=None) as last], Mirror(axis=1, chosen=chosen):
+                folded[-1] = replace(last, mirrored=chosen)
+            case _:
+                folded.append(stage)
+    return folded
+
+
+def _flips(chosen: NDArray[np.bool_], axis: int) -> NDArray[np.bool_]:
+    return np.asarray(chosen[:, None] & (np.arange(2) == axis))
 
 
 def _pick(

@@ -163,16 +163,3 @@ def test_another_device_gets_uint8_and_transforms_there(tmp_path):
     found = images(data, transforms=[NORMALIZE, note], device="meta")
     assert seen == [("meta", "meta", True)]
     assert (found.shape, found.dtype) == ((3, 3, 20, 50), torch.float32)
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
-@pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("encoding", ["raw", "png"])
-def test_cuda_gives_what_the_cpu_gives(tmp_path, backend, encoding):
-    fields = {"image": Field("image", encoding=encoding)}
-    data = Dataset(write(tmp_path / "d", words(200), fields))
-    on_gpu = list(Loader(data, 8, transforms=[NORMALIZE], backend=backend, device="cuda"))
-    for found, expected in zip(on_gpu, Loader(data, 8, transforms=[NORMALIZE]), strict=True):
-        assert found["image"].is_cuda
-        torch.testing.assert_close(found["image"].cpu(), expected["image"])

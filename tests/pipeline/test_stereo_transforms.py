@@ -11,7 +11,6 @@ from shardline.preprocess.stereo.scenes import generate_pair
 from tests.support import BACKENDS, needs_dali, resized, write
 
 WAYS = ["native", "unfused", pytest.param("dali", marks=needs_dali)]
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
 
 def plain_costs(left, right):
@@ -59,7 +58,6 @@ def test_both_cost_volumes_equal_the_plain_one(size, monkeypatch):
 
 
 @pytest.mark.gpu
-@needs_cuda
 def test_the_cost_volume_on_cuda_equals_the_plain_one():
     left, right = noise((9, 301))
     found = CostVolume()({"left": left.cuda(), "right": right.cuda()})["costs"]
