@@ -54,7 +54,7 @@ def evaluate(
                     raise ShardlineError(f"The name {name!r} is taken. Give the metric another.")
                 total, count = tally(score, batch, name)
                 sums[name] += float(total)
-                counts[name] += count
+                counts[name] += float(count)
     result: dict[str, Any] = {"samples": round(ranks.sum([samples])[0])}
     # A recipe may give some metrics only for some batches.
     for name in dict.fromkeys(chain.from_iterable(ranks.gather(list(sums)))):

@@ -11,6 +11,8 @@ import torch
 import torch.distributed as distributed
 from torch import nn
 
+from .readback import Number, number, stacked
+
 
 @dataclass(frozen=True)
 class Ranks:
@@ -23,11 +25,14 @@ class Ranks:
         return self.rank == 0
 
     def sum(self, values: Sequence[float]) -> list[float]:
+        return [float(total) for total in self.sum_on_device(values)]
+
+    def sum_on_device(self, values: Sequence[Number]) -> list[Number]:
         if self.size == 1:
             return list(values)
-        totals = torch.tensor(values, dtype=torch.float64, device=self.device)
+        totals = stacked(values, self.device)
         distributed.all_reduce(totals)
-        return totals.tolist()
+        return [number(total) for total in totals]
 
     def gather_rows(self, rows: torch.Tensor) -> torch.Tensor:
         """Every rank's rows, in the order of the global batch."""

@@ -77,6 +77,7 @@ class Settings:
     milestones: tuple[int, ...] = setting((), "Steps to save and keep, as 100,500.", free=True)
     log_every: int = setting(50, "Steps between console lines.", minimum=1, free=True)
     threads: int = setting(0, "Torch's threads on the CPU; 0 for all cores.", free=True)
+    torch_compile: bool = setting(False, "Train through torch.compile.", free=True)
 
     def __init_subclass__(cls) -> None:
         annotations, inherited = inspect.get_annotations(cls), _types(cls.__mro__[1])

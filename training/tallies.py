@@ -4,18 +4,19 @@ import torch
 
 from ..pipeline.batch import Batch
 from ..pipeline.errors import ShardlineError
+from .readback import Number, number
 
 # A value for each row; or a sum and a count that already leave out the padding rows.
 Score = torch.Tensor | tuple[torch.Tensor | float, torch.Tensor | float]
 
 
-def tally(score: Score, batch: Batch, name: str) -> tuple[torch.Tensor, float]:
+def tally(score: Score, batch: Batch, name: str) -> tuple[torch.Tensor, Number]:
     index = batch["index"]
     if isinstance(score, tuple) and len(score) == 2 and getattr(score[0], "ndim", 0) == 0:
         total = (
             score[0] if torch.is_tensor(score[0]) else torch.tensor(score[0], dtype=torch.double)
         )
-        return total, float(score[1])
+        return total, number(score[1])
     if not torch.is_tensor(score) or score.shape != index.shape:
         found = (
             f"the shape {tuple(score.shape)}" if torch.is_tensor(score) else type(score).__name__

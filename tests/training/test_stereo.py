@@ -286,7 +286,6 @@ def test_onnx_takes_two_images_of_any_size(weights, request, unseen, tmp_path, m
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 @pytest.mark.parametrize("preset", ["quick", "reference"])
 def test_training_on_cuda(pairs, unseen, tmp_path, preset):
     options = ["--preset", preset, "--pretrain", pairs, "--steps", 10, "--precision", "auto"]

@@ -123,6 +123,31 @@ def test_more_steps_extend_a_run_and_other_changes_are_refused(crops, tmp_path):
     assert [step for kind, step, _ in losses(run) if kind == "train"] == [2, 4, 6, 8]
 
 
+def test_figures_that_are_read_a_step_late_give_the_same_log(crops, tmp_path, monkeypatch):
+    settings = {"steps": 8, "log_every": 3, "checkpoint_every": 4}
+    cli(*command(crops, tmp_path / "at once", **settings))
+    monkeypatch.setattr("shardline.training.trainer.steps_ahead", lambda device: 1)
+    cli(*command(crops, tmp_path / "late", **settings))
+    assert losses(tmp_path / "late") == losses(tmp_path / "at once")
+    assert_same_weights(tmp_path / "late", tmp_path / "at once")
+
+
+def test_a_compiled_run_trains_alike_and_continues_uncompiled(crops, tmp_path):
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph.forward
+
+    cli(*command(crops, tmp_path / "plain", steps=2))
+    with torch.compiler.set_stance(force_backend=backend):
+        cli(*command(crops, tmp_path / "compiled", steps=2, torch_compile=True))
+    assert graphs
+    for name in ("plain", "compiled"):
+        cli(*command(crops, tmp_path / name, steps=4, torch_compile=False))
+    assert_same_weights(tmp_path / "plain", tmp_path / "compiled")
+
+
 def test_epochs_become_steps(crops, tmp_path):
     flags = ["--epochs", 2, "--batch-size", 128, "--val", crops, "--set", "channels=2"]
     summary = cli_json("train", "ocr", "--data", crops, "--run", tmp_path, *flags)
@@ -176,9 +201,11 @@ def test_pickled_weights_are_never_loaded(crops, tmp_path):
     ("spoil", "problem"),
     [(lambda x: x * float("nan"), "The loss is nan"), (lambda x: (x - x).sqrt(), "The gradient")],
 )
+@pytest.mark.parametrize("ahead", [0, 1])  # A GPU's figures are read a step late.
 def test_a_non_finite_step_is_named_and_the_last_good_checkpoint_stays(
-    crops, tmp_path, monkeypatch, spoil, problem
+    crops, tmp_path, monkeypatch, spoil, problem, ahead
 ):
+    monkeypatch.setattr("shardline.training.trainer.steps_ahead", lambda device: ahead)
     loss, calls = OcrRecipe.loss, iter(range(1, 99))
 
     def fails_at_step_5(self, model, batch):

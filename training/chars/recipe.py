@@ -185,7 +185,7 @@ class CharsRecipe(Recipe):
 
     def _run(
         self, model: nn.Module, batch: Batch, carried: torch.Tensor | None
-    ) -> tuple[torch.Tensor, int, torch.Tensor]:
+    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """The summed loss, its count and the next state. Most batches need no mending."""
         inputs, targets = batch["_previous_tokens"].long(), batch["tokens"].long()
         is_plain = batch["_continues"].numpy().all() and batch["index"].numpy().min() >= 0
@@ -201,7 +201,7 @@ class CharsRecipe(Recipe):
         targets = torch.where(is_scored, targets, _IGNORED).flatten()
         logits, carried = model(inputs, carried)
         total = functional.cross_entropy(logits.flatten(0, 1), targets, reduction="sum")
-        return total, int((targets >= 0).count_nonzero()), carried
+        return total, (targets >= 0).count_nonzero(), carried
 
     @torch.no_grad()
     def _generate(

@@ -197,10 +197,11 @@ class OcrRecipe(Recipe):
         keep = ~is_faulty & (batch["index"].numpy() >= 0)
         if not keep.any():
             return output.sum() * 0, 0  # Still part of the graph: other ranks wait for gradients.
-        labels = labels.select(keep)
+        if not keep.all():
+            labels, output = labels.select(keep), output[torch.from_numpy(keep)]
         total = nn.functional.ctc_loss(
-            output[torch.from_numpy(keep)].transpose(0, 1),
-            torch.from_numpy(labels.classes).to(output.device),
+            output.transpose(0, 1),
+            torch.from_numpy(labels.classes).to(output.device, non_blocking=True),
             torch.full((len(labels.lengths),), self._steps),
             torch.from_numpy(labels.lengths),
             blank=self._alphabet.blank,

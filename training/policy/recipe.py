@@ -191,9 +191,8 @@ class PolicyRecipe(Recipe):
 
     def _counted(self, batch: Batch) -> torch.Tensor:
         """The real steps of real rows. The action -1 marks a step without a label."""
-        counted: torch.Tensor = (
-            batch["mask"] & (batch["index"] >= 0).to(batch["mask"].device)[:, None]
-        )
+        is_real = (batch["index"] >= 0).to(batch["mask"].device, non_blocking=True)
+        counted: torch.Tensor = batch["mask"] & is_real[:, None]
         if self.settings.action_names:
             counted &= batch["actions"].long() >= 0
         return counted
@@ -201,11 +200,17 @@ class PolicyRecipe(Recipe):
     def _loss(
         self, model: nn.Module, outputs: torch.Tensor, batch: Batch, counted: torch.Tensor
     ) -> Score:
-        outputs, targets = outputs[counted], batch["actions"][counted]
+        """Masked, since picking the counted steps would wait for a GPU."""
         if self.settings.action_names:
-            return functional.cross_entropy(outputs, targets.long(), reduction="sum"), len(targets)
+            targets = torch.where(counted, batch["actions"].long(), -1).flatten()
+            total = functional.cross_entropy(
+                outputs.flatten(0, 1), targets, ignore_index=-1, reduction="sum"
+            )
+            return total, counted.sum()
         spread = getattr(model, "module", model).get_buffer("action_std")  # Through any wrapper.
-        return _squared_error(outputs / spread, targets.float() / spread)
+        errors = ((outputs - batch["actions"].float()) / spread).flatten(0, 1)
+        errors = torch.where(counted.view(-1, *[1] * (errors.ndim - 1)), errors, 0)
+        return errors.square().sum(), counted.sum() * errors[0].numel()
 
 
 def action_name(names: Sequence[str], action: Any) -> str:
@@ -219,7 +224,8 @@ def _places(batch: Batch) -> torch.Tensor:
 
 
 def _is_first(batch: Batch) -> torch.Tensor:
-    first: torch.Tensor = batch["_start"].to(batch["mask"].device)[:, None] + _places(batch) == 0
+    starts = batch["_start"].to(batch["mask"].device, non_blocking=True)
+    first: torch.Tensor = starts[:, None] + _places(batch) == 0
     return first
 
 

@@ -73,11 +73,11 @@ class StereoRecipe(Recipe):
         return [StereoCrop((size[0], size[1]), scale=(low, high))] if size else []
 
     def loss(self, model: nn.Module, batch: Batch) -> Score:
-        total, count = torch.zeros(()), 0
+        total = count = torch.zeros((), dtype=torch.long)
         for costs, guide, disparity, index in _groups(batch):
             truth = _learnable(disparity, index)
             total = total + model(costs, guide, truth)[1]
-            count += int(truth.isfinite().sum())
+            count = count + truth.isfinite().sum()
         return total, count
 
     def metrics(self, model: nn.Module, batch: Batch) -> dict[str, Score]:
@@ -145,7 +145,7 @@ def _groups(batch: Batch) -> list[list[torch.Tensor]]:
 
 def _learnable(disparity: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
     """NaN in padding rows and beyond the costs' range, and of the even size that networks give."""
-    is_real = (index >= 0).to(disparity.device)[:, None, None]
+    is_real = (index >= 0).to(disparity.device, non_blocking=True)[:, None, None]
     kept = torch.where(
         is_real & (disparity >= 0) & (disparity < _DISPARITY_LIMIT), disparity, torch.nan
     )
