@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import xxhash
 
+from .documents import load_json
 from .errors import ShardlineError
 
 if TYPE_CHECKING:
@@ -40,8 +41,8 @@ def read_json(path: Path) -> dict[str, Any]:
 
 def parse_json(content: bytes, path: object) -> dict[str, Any]:
     try:
-        value = json.loads(content)
-    except (ValueError, RecursionError) as error:
+        value = load_json(content)
+    except ValueError as error:
         raise ShardlineError(f"{path} is damaged: it is not valid JSON ({error}).") from error
     if not isinstance(value, dict):
         raise ShardlineError(f"{path} is damaged: it does not hold a JSON object.")

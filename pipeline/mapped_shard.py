@@ -12,7 +12,10 @@ from .format import index as index_format
 from .format.fields import Field
 from .format.manifest import Shard
 from .kernels import Integers
+from .limits import MAX_PIXELS
 from .packs import Pack
+
+_MOST_PIXELS_A_BYTE = 10_000  # A blank PNG of one bit a pixel reaches 8,256.
 
 
 class Slot(IntEnum):
@@ -33,7 +36,7 @@ class MappedShard:
     """A shard whose ranges have been checked, so that kernels may follow `addresses` blindly."""
 
     def __init__(self, pack: Pack, shard: Shard, fields: dict[str, Field]) -> None:
-        self.index, index_path = pack.index(shard), shard.files["index"].path(pack.folder)
+        self.index = pack.index(shard)
         data = pack.map(shard.files["data"])
         self.addresses = np.zeros((len(fields), len(Slot)), np.int64)
         self.addresses[:, Slot.DATA] = data.address
@@ -42,7 +45,8 @@ class MappedShard:
             try:
                 arrays = _checked_arrays(self.index, name, field, data.size)
             except (KeyError, ValueError, TypeError, AttributeError, pa.ArrowException) as error:
-                raise ShardlineError(f"{index_path} is damaged: field {name!r}: {error}") from error
+                path = shard.files["index"].path(pack.folder)
+                raise ShardlineError(f"{path} is damaged: field {name!r}: {error}") from error
             for slot, array in arrays.items():
                 self.addresses[number, slot] = array.ctypes.data
                 self._alive.append(array)
@@ -59,8 +63,6 @@ def _checked_arrays(
     if field.type == "number":
         return {Slot.NUMBERS: array(index[name], np.dtype(field.dtype))}
     if field.type == "text":
-        if index[name].type != pa.large_string() or index[name].null_count:
-            raise ValueError("the column is not text")
         _, bounds, text = index[name].buffers()
         bounds = np.frombuffer(bounds, np.int64, index.num_rows + 1)
         content = np.frombuffer(text, np.uint8)
@@ -81,6 +83,10 @@ def _checked_arrays(
             if lengths.min() < 0 or (length is not None and (lengths != length).any()):
                 raise ValueError("a shape differs from the manifest's")
             expected_sizes *= lengths
+        if not expected_sizes.all() and shapes.clip(min=1).prod(1, float).max() > 2**53:
+            raise ValueError("an empty array has an impossible shape")
+        if field.encoding != "raw" and expected_sizes.max() > MAX_PIXELS:
+            _check_pixels(shapes, sizes)
         if field.type == "sequence":
             counts = array(index[index_format.parts_column(name)].value_lengths(), np.int64)
             rows = array(parts.field("rows"), np.uint64, count)
@@ -93,6 +99,13 @@ def _checked_arrays(
         elif (expected_sizes != sizes).any():
             raise ValueError("a size does not match its shape")
     return arrays
+
+
+def _check_pixels(shapes: Integers, sizes: NDArray[np.uint64]) -> None:
+    """Room for an encoded image or frame is made before its file can contradict the index."""
+    largest = shapes[:, -3:-1].prod(1, float).max()
+    if largest > max(MAX_PIXELS, _MOST_PIXELS_A_BYTE * int(sizes.max())):
+        raise ValueError(f"no file of its size holds an image of {largest:,.0f} pixels")
 
 
 def _checked_parts(

@@ -4,14 +4,16 @@ import os
 import threading
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import pyarrow as pa
+import xxhash
 
 from .backbones.extractor import Extractor
 from .errors import ShardlineError
 from .format.fields import Field, joined_columns, joined_field
-from .format.index import map_file, read_index
+from .format.index import check_columns, column_types, map_file, read_index
 from .format.manifest import Manifest, Shard, StoredFile
 from .remote.cache import Cache
 from .remote.urls import Place, Url, place_of
@@ -52,7 +54,12 @@ class Pack:
 
     def index(self, shard: Shard) -> pa.RecordBatch:
         file = shard.files["index"]
-        return read_index(self.map(file), file.path(self.folder), shard.samples)
+        content, path = self.map(file), file.path(self.folder)
+        if xxhash.xxh3_128_hexdigest(content) != file.hash:
+            raise ShardlineError(f"{path} is damaged: its hash is wrong. Copy or pack it again.")
+        index = read_index(content, path, shard.samples)
+        check_columns(index, path, self._column_types, self.manifest.columns)
+        return index
 
     def map(self, file: StoredFile) -> pa.Buffer:
         while True:
@@ -61,6 +68,10 @@ class Pack:
             except FileNotFoundError:
                 if isinstance(file.path(self.folder), Path):
                     raise  # Otherwise it was evicted in between.
+
+    @cached_property
+    def _column_types(self) -> dict[str, pa.DataType]:
+        return column_types(self.manifest.fields)
 
 
 def joined_manifest(packs: Sequence[Pack]) -> Manifest:

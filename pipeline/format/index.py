@@ -14,6 +14,9 @@ from .fields import Field
 VERSION = 1
 SOURCE = "_source"
 
+_PART_KEYS = ("offset", "size", "rows", "checksum")
+_PARTS_TYPE = pa.list_(pa.struct([(key, pa.uint64()) for key in _PART_KEYS]))
+
 Range = tuple[int, int, int]  # Offset, size, checksum.
 
 
@@ -107,8 +110,7 @@ class IndexBuilder:
             rows = [1] * len(ranges)
         offsets, sizes, checksums = np.array(ranges, np.uint64).T.copy()
         parts = pa.StructArray.from_arrays(
-            [offsets, sizes, np.array(rows, np.uint64), checksums],
-            ["offset", "size", "rows", "checksum"],
+            [offsets, sizes, np.array(rows, np.uint64), checksums], _PART_KEYS
         )
         return pa.ListArray.from_arrays(bounds.astype(np.int32), parts)
 
@@ -118,6 +120,8 @@ def read_index(content: pa.Buffer, path: object, samples: int) -> pa.RecordBatch
     try:
         batch = pa.ipc.open_file(content).get_batch(0)
         batch.validate(full=True)
+        if len(set(batch.schema.names)) < batch.num_columns:
+            raise ValueError("two columns have the same name")
         version = int(batch.schema.metadata[b"version"])
     except (pa.ArrowException, OSError, ValueError, TypeError, KeyError) as error:
         raise ShardlineError(f"{path} is damaged: {error}") from error
@@ -125,3 +129,40 @@ def read_index(content: pa.Buffer, path: object, samples: int) -> pa.RecordBatch
     if batch.num_rows != samples:
         raise ShardlineError(f"{path} has {batch.num_rows} rows, and the manifest says {samples}.")
     return batch
+
+
+def column_types(fields: Mapping[str, Field]) -> dict[str, pa.DataType]:
+    """The columns that every index of a dataset with these fields has."""
+    types = {SOURCE: pa.large_string()}
+    for name, field in fields.items():
+        types[parts_column(name)] = _PARTS_TYPE
+        if field.type in ("text", "number"):
+            types[name] = scalar_type(field)
+        if field.is_array:
+            types[shape_column(name)] = pa.list_(pa.int64(), len(field.shape or ()))
+        if field.type == "image" and field.encoding != "raw":
+            types[codec_column(name)] = pa.uint8()
+    return types
+
+
+def check_columns(
+    index: pa.RecordBatch,
+    path: object,
+    types: Mapping[str, pa.DataType],
+    columns: Mapping[str, Field],
+) -> None:
+    """`types` are as `column_types` gives them. An append may have added or widened `columns`."""
+    found = dict(zip(index.schema.names, index.schema.types, strict=True))
+    for name, kind in types.items():
+        if found.get(name) != kind or index[name].null_count:
+            raise ShardlineError(
+                f"{path} is damaged, or the manifest is: its column {name!r} must be of {kind}, "
+                "with no value missing."
+            )
+    for name in columns.keys() & found.keys():
+        kind = found[name]
+        is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_()
+        if not is_number and (kind, columns[name].type) != (pa.large_string(), "text"):
+            raise ShardlineError(
+                f"{path} is damaged, or the manifest is: its column {name!r} has another type."
+            )

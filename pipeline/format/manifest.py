@@ -2,12 +2,15 @@
 
 import logging
 import os
+import tarfile
 from collections.abc import Collection
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ..backbones.extractor import Extractor
+from ..documents import check_form
 from ..errors import ShardlineError, check_version
 from ..files import hash_file, hash_json, json_bytes, parse_json, sync_file, write_atomically
 from ..remote.urls import Place, Url
@@ -17,6 +20,19 @@ VERSION = 1
 MANIFEST_NAME = "manifest.json"
 REJECTS_NAME = "rejects.jsonl"
 IN_PLACE = "in-place"  # The container of a dataset that only indexes other people's tars.
+
+_CONTAINERS = ("webdataset", "arrow", IN_PLACE)
+_MAX_SHARD_SAMPLES = 1 << 31
+_FIELDS_FORM = {"*": {"type": str, "dtype?": str, "shape?": [(int, None)], "names?": [str]}}
+_MADE_FORM = {
+    "sources?": [str],
+    "root?": (str, None),
+    "action_columns?": list,
+    "extractor?": ({"model": str, "size?": ([int], None)}, None),
+}
+_COMMIT_FORM = {"fingerprint": str, "shards": int, "rejected": int, "made": _MADE_FORM}
+# Shards, which may be very many, check themselves.
+_FORM = {"kind": str, "container": str, "commits": [_COMMIT_FORM], "shards": [dict]}
 
 _log = logging.getLogger(__name__)
 
@@ -31,8 +47,12 @@ class StoredFile:
     modified: int | None = None
 
     def __post_init__(self) -> None:
-        if Path(self.name).name != self.name or self.name == "..":
+        if os.path.basename(self.name) != self.name or self.name in ("", ".", ".."):
             raise ValueError(f"the file name {self.name!r} leads outside the dataset")
+        if type(self.size) is not int or not 0 <= self.size < 1 << 50 or type(self.hash) is not str:
+            raise ValueError(f"{self.name} has no valid size and hash")
+        if self.folders is not None:
+            check_form(self.folders, [str], f"{self.name}'s folders")
 
     @staticmethod
     def of(path: Path) -> "StoredFile":
@@ -70,6 +90,8 @@ class StoredFile:
         if status.st_size != self.size:
             sizes = f"it has {status.st_size:,} bytes instead of {self.size:,}"
             raise ShardlineError(f"{path} has changed: {sizes}. {advice}")
+        if self.folders and not _is_tar(path):  # Or a manifest could make us read any file.
+            raise ShardlineError(f"{path} is not a tar file, so {folder} may not name it. {advice}")
         if self.modified not in (None, status.st_mtime_ns):
             if hash_file(path) != self.hash:
                 raise ShardlineError(f"{path} has changed since it was indexed. {advice}")
@@ -93,7 +115,8 @@ class Shard:
     def from_json(entry: dict[str, Any]) -> "Shard":
         files = {role: StoredFile(**file) for role, file in entry["files"].items()}
         samples = entry["samples"]
-        if not isinstance(samples, int) or samples < 1 or not {"data", "index"} <= files.keys():
+        has_samples = type(samples) is int and 0 < samples < _MAX_SHARD_SAMPLES
+        if not has_samples or not {"data", "index"} <= files.keys():
             raise ValueError("a shard needs samples, a data file and an index")
         return Shard(samples, files)
 
@@ -207,24 +230,10 @@ class Manifest:
             raise ShardlineError(f"{path} is not a Shardline manifest.")
         check_version(document.get("version"), VERSION, path)
         try:
-            manifest = Manifest(
-                kind=document["kind"],
-                container=document["container"],
-                **_schema(document),
-                shards=[Shard.from_json(entry) for entry in document["shards"]],
-                rejected=int(document["commits"][-1]["rejected"]),
-                made=dict(document["commits"][-1]["made"]),
-                earlier=tuple(document["commits"][:-1]),
-            )
-            for commit in manifest.earlier:
-                (
-                    _schema(commit),
-                    commit["fingerprint"],
-                    range(commit["shards"]),
-                    dict(commit["made"]),
-                )
+            manifest = _from_json(document)
         except (LookupError, TypeError, ValueError, AttributeError) as error:
-            raise ShardlineError(f"{path} is damaged: {type(error).__name__}: {error}") from error
+            cause = f"{error} is missing" if isinstance(error, KeyError) else error
+            raise ShardlineError(f"{path} is damaged: {cause}") from error
         files = [(role, f) for s in manifest.shards for role, f in s.files.items() if f.folders]
         is_local = isinstance(path, Path)  # A remote manifest must not make us read local files.
         if any(
@@ -237,8 +246,54 @@ class Manifest:
         return manifest
 
 
+def _from_json(document: dict[str, Any]) -> Manifest:
+    check_form(document, _FORM)
+    shards, commits = [Shard.from_json(entry) for entry in document["shards"]], document["commits"]
+    if document["container"] not in _CONTAINERS:
+        raise ValueError(f"the container is none of {', '.join(_CONTAINERS)}")
+    if not shards or not commits:
+        raise ValueError("it has no shard or no commit")
+    *earlier, latest = commits
+    for commit in commits:
+        if not 0 <= commit["rejected"] < 1 << 62:
+            raise ValueError("a commit has an impossible number of rejects")
+        if (extractor := commit["made"].get("extractor")) is not None:
+            Extractor(**extractor)
+    for commit in earlier:
+        _schema(commit)
+        if not 0 < commit["shards"] <= len(shards):
+            raise ValueError("an earlier commit has an impossible number of shards")
+    return Manifest(
+        kind=document["kind"],
+        container=document["container"],
+        **_schema(document),
+        shards=shards,
+        rejected=latest["rejected"],
+        made=latest["made"],
+        earlier=tuple(earlier),
+    )
+
+
 def _schema(entry: dict[str, Any]) -> dict[str, Any]:
-    return {
-        key: {name: field_from_json(field) for name, field in entry[key].items()}
+    check_form(entry, {"fields": _FIELDS_FORM, "columns": _FIELDS_FORM})
+    fields, columns = (
+        {name: field_from_json(field) for name, field in entry[key].items()}
         for key in ("fields", "columns")
-    }
+    )
+    for name, field in [*fields.items(), *columns.items()]:
+        name.encode()  # Arrow takes only valid Unicode.
+        has_numbers = field.is_array or field.type == "number"
+        if (has_numbers and not field.dtype) or (field.is_array and not field.shape):
+            raise ValueError(f"{name} lacks its dtype or shape")
+    if not fields or any(column.type not in ("text", "number") for column in columns.values()):
+        raise ValueError("it has no field, or a column that is neither text nor a number")
+    return {"fields": fields, "columns": columns}
+
+
+def _is_tar(path: Path) -> bool:
+    with path.open("rb") as file:
+        try:
+            tarfile.TarInfo.frombuf(file.read(tarfile.BLOCKSIZE), "utf-8", "surrogateescape")
+        except tarfile.HeaderError:
+            return False
+    return True

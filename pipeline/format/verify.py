@@ -5,10 +5,13 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import pyarrow as pa
+
+from ..errors import ShardlineError
 from ..files import hash_file
 from ..remote.cache import local_copy
 from ..remote.urls import Place
-from .index import SOURCE, checksum, map_file, parts_column, read_index
+from .index import SOURCE, check_columns, checksum, column_types, map_file, parts_column, read_index
 from .manifest import Manifest, Shard, StoredFile
 
 
@@ -34,8 +37,15 @@ def verify_shard(folder: Place, manifest: Manifest, shard: Shard, first: int) ->
         paths = {role: path for role, path in paths.items() if path.is_file()}
         problems = {role: _problem(paths.get(role), file) for role, file in shard.files.items()}
         damage = [Damage(shard.files[role].name, text) for role, text in problems.items() if text]
-        if problems["data"] and not problems["index"] and "data" in paths:
-            damage += _damaged_samples(paths, manifest, shard, first)
+        if not problems["index"]:
+            name = shard.files["index"].name
+            try:
+                index = read_index(map_file(paths["index"]), name, shard.samples)
+                check_columns(index, name, column_types(manifest.fields), manifest.columns)
+            except ShardlineError as error:  # It was edited, and so was its hash.
+                return [*damage, Damage(name, str(error).removeprefix(name).strip())]
+            if problems["data"] and "data" in paths:
+                damage += _damaged_samples(paths["data"], index, manifest, shard, first)
     return damage
 
 
@@ -48,10 +58,9 @@ def _problem(path: Path | None, file: StoredFile) -> str | None:
 
 
 def _damaged_samples(
-    paths: dict[str, Path], manifest: Manifest, shard: Shard, first: int
+    data: Path, index: pa.RecordBatch, manifest: Manifest, shard: Shard, first: int
 ) -> Iterator[Damage]:
-    name, content = shard.files["data"].name, memoryview(map_file(paths["data"]))
-    index = read_index(map_file(paths["index"]), shard.files["index"].name, shard.samples)
+    name, content = shard.files["data"].name, memoryview(map_file(data))
     for row, entry in enumerate(index.to_pylist()):
         for field in manifest.fields:
             for part in entry[parts_column(field)]:

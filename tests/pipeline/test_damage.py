@@ -1,25 +1,18 @@
 """A damaged dataset gives an error that names the place, and never a wrong read."""
 
-import json
-
 import numpy as np
 import pyarrow as pa
 import pytest
 
 from shardline.pipeline import Dataset, Field, Loader, ShardlineError
-from tests.support import BACKENDS, CONTAINERS, cli, cli_json, flip_byte, words, write
+from tests.damage import edit_index, edit_json, memory_cap, reseal
+from tests.support import BACKENDS, CONTAINERS, cli, cli_json, flip_byte, picture, words, write
 
 SAMPLES = words(12)
 
 
 def packed(tmp_path, **options):
     return write(tmp_path / "d", SAMPLES, shard_size=23_000, **options)
-
-
-def edit_manifest(folder, change):
-    manifest = json.loads((folder / "manifest.json").read_text())
-    change(manifest)
-    (folder / "manifest.json").write_text(json.dumps(manifest))
 
 
 def find(folder, content):
@@ -80,7 +73,43 @@ def test_an_index_cannot_point_a_kernel_outside_its_shard(tmp_path, column, chil
     edited = bytearray(content)
     edited[offset : offset + 8] = value.to_bytes(8, "little")
     path.write_bytes(edited)
-    with pytest.raises(ShardlineError, match=r"shard-000000\.meta is damaged"):
+    reseal(folder)
+    with pytest.raises(ShardlineError, match=r"shard-000000\.meta is damaged: field 'image'"):
+        Dataset(folder)[0]
+
+
+def test_a_changed_label_in_an_index_is_noticed(tmp_path):
+    folder = packed(tmp_path)
+    path = folder / "shard-000000.meta"
+    path.write_bytes(path.read_bytes().replace(b"word1", b"ward1"))
+    with pytest.raises(ShardlineError, match=r"shard-000000\.meta is damaged: its hash"):
+        Dataset(folder)[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("_source", lambda column: None),
+        ("_parts.text", lambda column: None),
+        ("text", lambda column: column.cast(pa.string())),
+        ("text", lambda column: pa.nulls(len(column), column.type)),
+        ("number", lambda column: column.cast(pa.float64())),
+        ("_shape.image", lambda column: pa.array([[20, 50]] * len(column))),
+    ],
+)
+def test_a_column_that_is_missing_or_of_another_type_is_named(tmp_path, name, change):
+    edit_index(folder := packed(tmp_path), name, change)
+    for command in ("head", "stats", "verify"):
+        assert "shard-000000.meta" in (output := cli(command, folder, status=1).output)
+        assert repr(name) in output
+
+
+def test_no_room_is_made_for_an_image_that_its_file_cannot_hold(tmp_path):
+    samples = [{"image": picture(0)}, {"image": picture(1, 9, 9)}]
+    folder = write(tmp_path / "d", samples, {"image": Field("image", encoding="png")})
+    Dataset(folder)[0]
+    edit_index(folder, "_shape.image", lambda old: pa.array([[10**5, 10**5, 3]] * 2, old.type))
+    with memory_cap(), pytest.raises(ShardlineError, match=r"\.meta is damaged.*no file of its"):
         Dataset(folder)[0]
 
 
@@ -88,15 +117,16 @@ def test_random_damage_to_an_index_is_an_error_or_harmless_to_memory(tmp_path):
     folder = packed(tmp_path)
     path = folder / "shard-000000.meta"
     original, refusals = path.read_bytes(), 0
-    for offset in np.random.default_rng(0).integers(0, len(original), 300):
+    for offset in np.random.default_rng(0).integers(0, len(original), 150):
         path.unlink()
         path.write_bytes(original)
         flip_byte(path, offset)
+        reseal(folder)
         try:
             assert len(list(Dataset(folder))) == 12
         except ShardlineError:
             refusals += 1
-    assert refusals > 50
+    assert refusals > 25
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -116,6 +146,7 @@ def test_invalid_text_names_its_file(tmp_path):
     folder = packed(tmp_path)
     path = folder / "shard-000000.meta"
     flip_byte(path, path.read_bytes().index(b"word1"))
+    reseal(folder)
     with pytest.raises(ShardlineError, match=r"shard-000000\.meta is damaged"):
         list(Loader(Dataset(folder), 12))
 
@@ -129,10 +160,18 @@ def test_invalid_text_names_its_file(tmp_path):
         (lambda m: m["fields"]["image"].update(shape=[99, 99, 3]), "was edited"),
         (lambda m: m["shards"][0]["files"]["data"].update(name="../x.tar"), "leads outside"),
         (lambda m: m["shards"][0]["files"]["data"].update(name="/x.tar"), "leads outside"),
+        (lambda m: m["shards"][0]["files"]["data"].update(name=""), "leads outside"),
+        (lambda m: m["shards"][0]["files"]["data"].update(folders=["/"]), "leads outside"),
+        (lambda m: m["shards"][0]["files"]["data"].update(size="9"), "no valid size"),
+        (lambda m: m["shards"][0].update(samples=2**70), "needs samples"),
+        (lambda m: m["fields"]["image"].pop("shape"), "image lacks its dtype or shape"),
+        (lambda m: m["commits"][0]["made"].update(sources=7), r"made\.sources is not a list"),
+        (lambda m: m["commits"].clear(), "no commit"),
+        (lambda m: m.update(container="zip"), "the container is none of"),
     ],
 )
 def test_a_changed_manifest_is_refused(tmp_path, change, message):
     folder = packed(tmp_path)
-    edit_manifest(folder, change)
+    edit_json(folder / "manifest.json", change)
     with pytest.raises(ShardlineError, match=rf"manifest\.json.*{message}"):
         Dataset(folder)

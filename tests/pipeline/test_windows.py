@@ -11,6 +11,7 @@ import torch
 from shardline.pipeline import Dataset, Field, Loader, ShardlineError
 from shardline.pipeline.format import parts
 from shardline.pipeline.transforms import ColorJitter, Flip, Normalize, OneHot, RandomCrop, Resize
+from tests.damage import edit_index
 from tests.support import BACKENDS, CONTAINERS, cli, cli_json, flip_byte, image_file, picture, write
 
 LENGTHS = [1, 7, 25, 26, 48, 49, 60]
@@ -280,13 +281,12 @@ def test_faulty_sequences_are_refused(tmp_path, value, message):
 @pytest.mark.parametrize("value", [0, 2**40, 2**64 - 1])
 def test_a_damaged_list_of_parts_is_an_error(tmp_path, key, encoding, value):
     episodes(tmp_path / "d", encoding, [4, 4])
-    path = tmp_path / "d" / "shard-000000.meta"
-    batch = pa.ipc.open_file(path.read_bytes()).get_batch(0)
-    rows = batch["_parts.frames"].to_pylist()
-    rows[1][0][key] = value or (2**30 if key == "offset" else 0)
-    place = batch.schema.get_field_index("_parts.frames")
-    batch = batch.set_column(place, batch.schema[place], pa.array(rows, batch.schema[place].type))
-    with path.open("wb") as file, pa.ipc.new_file(file, batch.schema) as writer:
-        writer.write_batch(batch)
+
+    def change(column):
+        rows = column.to_pylist()
+        rows[1][0][key] = value or (2**30 if key == "offset" else 0)
+        return pa.array(rows, column.type)
+
+    edit_index(tmp_path / "d", "_parts.frames", change)
     with pytest.raises(ShardlineError, match=r"shard-000000\.meta is damaged: field 'frames'"):
         Dataset(tmp_path / "d").windows(2)[0]
