@@ -13,6 +13,7 @@ from PIL import Image
 from .errors import ShardlineError
 from .folders import storable
 from .images import Pixels, load_image
+from .npy import array_in, read_header
 
 Disparity = NDArray[np.float32]
 
@@ -62,19 +63,20 @@ def _stored_values(path: Path) -> NDArray[Any]:
         if content.startswith((b"Pf", b"PF")):
             values = _decode_pfm(content)
         elif content.startswith(b"\x93NUMPY"):
-            values = np.load(io.BytesIO(content), allow_pickle=False)
+            values = array_in(content, read_header(content))
         else:
             values = _decode_image(content)
-    except (OSError, ValueError, EOFError) as error:
+    except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise ShardlineError(
             f"the disparity file cannot be read: {storable(path.name)}: {cause}"
         ) from error
-    if values.ndim == 3 and all(
-        np.array_equal(values[..., 0], plane, equal_nan=True) for plane in np.moveaxis(values, 2, 0)
-    ):
-        values = values[..., 0]
-    if values.ndim != 2 or values.dtype.kind not in "iuf":
+    has_numbers = values.size > 0 and values.dtype.kind in "iuf"
+    if has_numbers and values.ndim == 3:
+        first = values[..., :1]
+        if np.array_equal(values, np.broadcast_to(first, values.shape), equal_nan=True):
+            values = first[..., 0]
+    if not has_numbers or values.ndim != 2:
         raise ShardlineError(
             f"the disparity file does not hold one number per pixel: {storable(path.name)}"
         )

@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...pipeline.errors import ShardlineError
+from ...pipeline.npy import Header
+from ...pipeline.npz_file import NpzFile
 from .boundaries import STARTS, is_mark, marked_starts
 from .episode import Episode, ReadOptions, Recording, Run, Track, array_track, free_name
-from .npz_file import Header, NpzFile
 
 CACHE_LAYOUT = "ResnetGPT cache"
 

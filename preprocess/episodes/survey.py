@@ -12,13 +12,13 @@ import numpy as np
 from ...pipeline.errors import ShardlineError
 from ...pipeline.folders import natural_key, storable
 from ...pipeline.format.fields import Field
+from ...pipeline.npz_file import NpzFile
 from ..listing import SourceFiles
 from ..splits import splits_of_files
 from . import resnetgpt
 from .detect import open_recording
 from .episode import Episode, ReadOptions, Track, action_name
 from .npz import CACHE_LAYOUT
-from .npz_file import NpzFile
 from .vocabulary import read_vocabulary
 
 _MAX_CLASSES = 1 << 16

@@ -18,10 +18,20 @@ from braceexpand import braceexpand
 from ...pipeline.errors import ShardlineError
 from ...pipeline.folders import is_clutter, natural_key, storable, walk_files
 from ...pipeline.format.staging import is_dataset_folder
+from ...pipeline.limits import HELD_RATIO, STREAMED_RATIO, check_inflation, most_inflated
 from ...pipeline.remote.urls import Url
 
 _SUFFIXES = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
-_READ_ERRORS = (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, OSError)
+_READ_ERRORS = (
+    *(tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, OSError),
+    *(ValueError, IndexError, OverflowError, RecursionError),  # From headers that make no sense.
+)
+_EXTENDED_TYPES = (
+    *(tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK),
+    *(tarfile.XHDTYPE, tarfile.XGLTYPE, tarfile.SOLARIS_XHDTYPE),
+)
+_MAX_EXTENDED_BYTES = 16 << 20  # Of a long name, or of a member's attributes.
+_MAX_MEMBER_BYTES = 8 << 30
 _BLOCK = 1 << 20
 
 _log = logging.getLogger(__name__)
@@ -98,13 +108,28 @@ def refuse_compressed(path: Path) -> None:
         )
 
 
+class _Entry(tarfile.TarInfo):
+    def _proc_member(self, tar: tarfile.TarFile) -> tarfile.TarInfo:
+        """`tarfile`'s hook for subclasses. It would read an extended header of any size."""
+        if self.size < 0 or (self.type in _EXTENDED_TYPES and self.size > _MAX_EXTENDED_BYTES):
+            raise ValueError(f"the header at byte {self.offset:,} claims {self.size:,} bytes")
+        entry: tarfile.TarInfo = super()._proc_member(tar)  # type: ignore[misc]
+        # An extended header may have changed the size. A negative one would loop for ever.
+        claimed = entry.size if entry.isfile() and not entry.issparse() else 0
+        if not 0 <= claimed <= tar.offset - entry.offset_data:
+            raise ValueError(f"the member at byte {self.offset:,} has an impossible size")
+        return entry
+
+
 @contextmanager
 def _opened(path: Path) -> Iterator[tarfile.TarFile]:
     try:
-        with tarfile.open(path) as tar:
+        with tarfile.open(path, tarinfo=_Entry) as tar:
             yield tar
+    except ShardlineError as error:
+        raise ShardlineError(f"{path}: {error}.") from error
     except _READ_ERRORS as error:
-        cause = str(error).splitlines()[0].rstrip(":")
+        cause = str(error).partition("\n")[0].rstrip(":")
         raise ShardlineError(f"{path} is cut short, damaged or not a tar file: {cause}.") from error
 
 
@@ -114,11 +139,14 @@ def list_samples(path: Path) -> list[TarSample]:
     latest: dict[str, TarSample] = {}
     files: dict[str, Member] = {}
     with _opened(path) as tar:
+        stored, is_inflated = path.stat().st_size, is_compressed(path)
         for entry in tar:
+            if is_inflated:
+                check_inflation("the tar", tar.offset, stored, STREAMED_RATIO)
             if not (entry.isfile() or entry.islnk() or entry.issym()):
                 continue
             name = posixpath.normpath(entry.name)
-            files[name] = member = _member(entry, name, files)
+            files[name] = member = _member(entry, name, files, stored)
             folder, base = posixpath.split(name)
             stem, _, extension = storable(base).partition(".")
             is_metadata = re.match(r"__[^/]*__($|/)", name)
@@ -129,21 +157,23 @@ def list_samples(path: Path) -> list[TarSample]:
                 samples.append(TarSample(key, {}))
                 latest[key] = samples[-1]
             latest[key].members[extension] = member
-        _check_end(tar, path)
+        _check_end(tar, path, stored)
     return samples
 
 
-def _member(entry: tarfile.TarInfo, name: str, earlier: dict[str, Member]) -> Member:
+def _member(entry: tarfile.TarInfo, name: str, earlier: dict[str, Member], stored: int) -> Member:
     if entry.issparse():
         return Member(0, 0, "a member is stored as a sparse file")
     if entry.isfile():
+        if entry.size > (most := min(_MAX_MEMBER_BYTES, most_inflated(stored, HELD_RATIO))):
+            return Member(0, 0, f"a member is too large: the limit in this tar is {most:,} bytes")
         return Member(entry.offset_data, entry.size)
     base = posixpath.dirname(name) if entry.issym() else ""
     target = posixpath.normpath(posixpath.join(base, entry.linkname))
     return earlier.get(target, Member(0, 0, "a member links to no earlier file of the tar"))
 
 
-def _check_end(tar: tarfile.TarFile, path: Path) -> None:
+def _check_end(tar: tarfile.TarFile, path: Path, stored: int) -> None:
     """`tarfile` takes a damaged header for the end, and so would drop the rest in silence."""
     stream = tar.fileobj
     assert stream is not None
@@ -151,6 +181,7 @@ def _check_end(tar: tarfile.TarFile, path: Path) -> None:
     rest = 0
     while block := stream.read(_BLOCK):
         rest += len(block)
+        check_inflation("the tar", tar.offset + rest, stored, STREAMED_RATIO)
         if block.strip(b"\0"):
             raise tarfile.ReadError(f"what follows byte {tar.offset:,} is not a member of it")
     if not rest:

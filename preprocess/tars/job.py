@@ -144,7 +144,7 @@ class TarsJob:
                 f"the {extension} member is not little-endian {wanted.field.dtype} in C order, "
                 "so it needs a copy (leave out --in-place)"
             )
-        return array, header.size
+        return array, header.start
 
 
 def _column_value(value: Any, field: Field) -> Any:

@@ -12,6 +12,7 @@ from ...pipeline.errors import ShardlineError
 from ...pipeline.files import hash_file
 from ...pipeline.folders import storable
 from ...pipeline.format.manifest import StoredFile
+from ...pipeline.npy import HEADER_BYTES, read_header
 from ...pipeline.remote.cache import local_copy
 from ...pipeline.remote.urls import Place
 from ..listing import write_listing
@@ -64,7 +65,7 @@ def _survey(path: Path, listing: Path) -> Survey:
         for sample in samples:
             survey.combinations[tuple(sample.members)] += 1
             for extension, member in sample.members.items():
-                with suppress(ShardlineError):  # Packing rejects it by name.
+                with suppress(ValueError):  # Packing rejects it by name.
                     _note(survey.findings[extension], tar, extension, member)
     rows = (
         {"key": key, "members": [{"extension": e} | m._asdict() for e, m in found.items()]}
@@ -76,9 +77,9 @@ def _survey(path: Path, listing: Path) -> Survey:
 
 def _note(found: Counter[Any], tar: TarBytes, extension: str, member: Member) -> None:
     """Count an array's (dtype, axes), JSON's (key, type), and whether an "integer" is one."""
-    kind = members.kind_of(extension)
+    kind = None if member.problem else members.kind_of(extension)
     if kind == "array":
-        header = members.read_npy_header(extension, tar.read(member, members.NPY_HEADER_BYTES))
+        header = read_header(tar.read(member, HEADER_BYTES))
         is_plain = header.dtype.kind in "biuf" and header.dtype.itemsize <= 8
         found[(header.dtype.name, len(header.shape)) if is_plain else None] += 1
     elif kind == "json":

@@ -290,3 +290,9 @@ def test_public_tars_give_what_webdataset_gives(tmp_path, name, count, mode):
     np.testing.assert_equal(
         list(data), [{k: v for k, v in sample.items() if k[0] != "_"} for sample in stock]
     )
+
+
+def test_a_member_that_cannot_be_read_has_no_say_in_its_fields_type(tmp_path):
+    members = [*classified([0, 1]), ("2.png", image_file(picture(2))), ("2.cls", "nowhere.cls")]
+    data = pack(tmp_path / "d", save_tar(tmp_path / "a.tar", members), "--max-rejects", 1)
+    assert_classified(data, [0, 1])

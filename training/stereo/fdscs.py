@@ -1,17 +1,15 @@
 """The network and loss of fdscs (Yee and Chakrabarti, WACV 2020), and its released weights."""
 
-import zipfile
-import zlib
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from numpy.lib.npyio import NpzFile
 from torch import nn
 from torch.nn import functional
 
 from ...pipeline.errors import ShardlineError
+from ...pipeline.npz_file import NpzFile
 from .layers import Layer
 
 _ENCODER = {"enc0": (384, 192), "enc1": (192, 96), "enc2": (96, 48), "enc3": (48, 32)}
@@ -105,25 +103,20 @@ def read_released_weights(path: Path) -> dict[str, torch.Tensor]:
     """An .npz file of the original, with its norm statistics folded in, as our tensors."""
     with torch.device("meta"):
         wanted = FdscsNetwork(norm=False).state_dict()
-    tensors = {}
     try:
-        with path.open("rb") as file, NpzFile(file, allow_pickle=False) as arrays:
-            for name, own in wanted.items():
-                _, layer, kind = name.split(".")
-                if (key := f"{layer}_{kind[0]}") not in arrays:
-                    raise ValueError(f"it has no array {key}")
-                tensors[name] = _converted(arrays, key, own.shape)
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise ShardlineError(f"{path} does not hold fdscs weights: {error}.") from error
-    return tensors
-
-
-def _converted(arrays: NpzFile, key: str, shape: torch.Size) -> torch.Tensor:
-    try:
-        tensor = torch.from_numpy(arrays[key].astype(np.float32))
+        file = NpzFile(path)
+        return {name: _converted(file, name, own.shape) for name, own in wanted.items()}
     except ValueError as error:
-        raise ValueError(f"{key} cannot be read: {error}") from error
-    ours = tensor.permute(3, 2, 0, 1) if tensor.ndim == 4 else tensor
-    if ours.shape != shape:
-        raise ValueError(f"{key} has the shape {tuple(tensor.shape)}")
-    return ours
+        raise ShardlineError(f"{path} does not hold fdscs weights: {error}.") from error
+
+
+def _converted(file: NpzFile, name: str, shape: torch.Size) -> torch.Tensor:
+    _, layer, kind = name.split(".")
+    if (key := f"{layer}_{kind[0]}") not in file.headers:
+        raise ValueError(f"it has no array {key}")
+    header, axes = file.headers[key], (3, 2, 0, 1) if len(shape) == 4 else (0,)
+    if header.dtype.kind not in "biuf":
+        raise ValueError(f"{key} cannot be read: it is {header}")
+    if len(header.shape) != len(axes) or tuple(header.shape[axis] for axis in axes) != shape:
+        raise ValueError(f"{key} has the shape {header.shape}")
+    return torch.from_numpy(file.whole(key).astype(np.float32)).permute(axes)

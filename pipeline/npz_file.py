@@ -6,26 +6,17 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tokenize import TokenError
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 import numpy as np
-from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from ...pipeline.errors import ShardlineError
+from .errors import ShardlineError
+from .limits import HELD_RATIO, STREAMED_RATIO, check_inflation
+from .npy import HEADER_BYTES, Header, array_in, read_header
 
 _RUN_BYTES = 1 << 22
-
-
-class Header(NamedTuple):
-    shape: tuple[int, ...]
-    is_fortran: bool
-    dtype: np.dtype[Any]
-    start: int  # Of the data within the member.
-
-    def __str__(self) -> str:
-        return "pickled" if self.dtype.hasobject else f"{self.dtype} {self.shape}"
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)  # `zipfile` inflates the rest without bound.
 
 
 class NpzFile:
@@ -33,7 +24,12 @@ class NpzFile:
         self._members: dict[str, IO[bytes]] = {}  # They stay open: going back inflates anew.
         self._transposed: dict[str, NDArray[Any]] = {}
         with _explained():
-            self._zip = zipfile.ZipFile(path)
+            self._zip, self._size = zipfile.ZipFile(path), path.stat().st_size
+            members = self._zip.infolist()
+            if any(member.compress_type not in _METHODS for member in members):
+                raise ShardlineError("the npz file is not compressed as NumPy does: save it again")
+            total = sum(member.file_size for member in members)
+            check_inflation("the npz file", total, self._size, STREAMED_RATIO)
             names = [name for name in self._zip.namelist() if name.endswith(".npy")]
             self.headers = {name.removesuffix(".npy"): self._header(name) for name in names}
 
@@ -43,15 +39,16 @@ class NpzFile:
             if name := self._zip.testzip():
                 raise ValueError(f"{name} has a wrong checksum")
 
-    def whole(self, key: str) -> NDArray[Any]:
+    def whole(self, key: str, ratio: int = HELD_RATIO) -> NDArray[Any]:
         header = self.headers[key]
-        with _explained():
-            values = np.frombuffer(self._zip.read(f"{key}.npy"), header.dtype, offset=header.start)
-            return values.reshape(header.shape, order="F" if header.is_fortran else "C")
+        check_inflation(key, header.end, self._size, ratio)
+        with _explained(), self._zip.open(f"{key}.npy") as member:
+            return array_in(member.read(header.end), header)
 
     def rows(self, key: str, start: int, stop: int) -> Iterator[NDArray[Any]]:
         header = self.headers[key]
         row_bytes = math.prod(header.shape[1:]) * header.dtype.itemsize
+        check_inflation(f"one row of {key}", row_bytes, self._size, HELD_RATIO)
         most = max(1, _RUN_BYTES // max(1, row_bytes))
         for first in range(start, stop, most):
             count = min(most, stop - first)
@@ -65,17 +62,18 @@ class NpzFile:
                 member.seek(header.start + first * row_bytes)
                 run = np.frombuffer(member.read(count * row_bytes), header.dtype)
                 if first + count == stop == header.shape[0] - 1:
-                    member.read()  # Reaching the end tests the checksum.
+                    member.read(row_bytes)  # Reaching the end tests the checksum.
                 run = run.reshape(count, *header.shape[1:])
             yield run
 
     def _header(self, name: str) -> Header:
         with self._zip.open(name) as member:
-            is_first = npy.read_magic(member) == (1, 0)
-            read = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
-            header = Header(*read(member), member.tell())
-        size = header.start + math.prod(header.shape) * header.dtype.itemsize
-        if not header.dtype.hasobject and size != self._zip.getinfo(name).file_size:
+            start = member.read(HEADER_BYTES)
+        try:
+            header = read_header(start)
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from error
+        if not header.dtype.hasobject and header.end != self._zip.getinfo(name).file_size:
             raise ValueError(f"{name} is not as long as its shape {header.shape} needs")
         return header
 
@@ -84,14 +82,9 @@ class NpzFile:
 def _explained() -> Iterator[None]:
     try:
         yield
+    except ShardlineError:
+        raise
     except OSError as error:
         raise ShardlineError(f"the file cannot be read: {error.strerror or error}") from error
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        ValueError,
-        EOFError,
-        RuntimeError,
-        TokenError,
-    ) as error:
+    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError) as error:
         raise ShardlineError(f"the npz file is damaged: {error}") from error

@@ -1,0 +1,176 @@
+"""A file that claims too much is refused by name, without taking the memory that it claims."""
+
+import bz2
+import json
+import struct
+import tarfile
+import zipfile
+import zlib
+
+import numpy as np
+import pytest
+
+from shardline.pipeline import Dataset, ShardlineError
+from shardline.pipeline.disparity import read_disparity
+from shardline.pipeline.documents import load_json
+from shardline.pipeline.images import open_image
+from shardline.pipeline.limits import ALWAYS_INFLATED, MAX_NESTING, MAX_PIXELS
+from shardline.pipeline.npz_file import NpzFile
+from shardline.preprocess.tars.archive import list_samples
+from shardline.preprocess.tars.members import read_array, read_text
+from tests.damage import HEADROOM, edit_json, memory_cap, npy_header
+from tests.preprocess.test_tars import classified, save_tar
+from tests.support import cli, image_file, picture, words, write
+
+MEBIBYTE = bytes(1 << 20)
+LYING_SHAPES = [(10**5, 10**5), (2**62, 4), (2**70, 1), (-1, 4), (10**12, 0), (True, 1)]
+
+
+def refused(match):
+    return pytest.raises(ShardlineError, match=match)
+
+
+def deflated(start, mebibytes):
+    """`start` and then zeros, as raw deflate. Each mebibyte is the same block, made once."""
+    packer = zlib.compressobj(wbits=-15)
+    opening, block = (
+        packer.compress(each) + packer.flush(zlib.Z_FULL_FLUSH) for each in (start, MEBIBYTE)
+    )
+    return opening + block * mebibytes + packer.flush()
+
+
+def save_inflating_npz(path, shape, mebibytes):
+    header = npy_header(shape, "u1")
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("obs.npy", deflated(header, mebibytes))
+        (entry,) = archive.infolist()
+        entry.compress_type, entry.file_size = zipfile.ZIP_DEFLATED, len(header) + (mebibytes << 20)
+    return path
+
+
+def tar_header(name, size, kind=tarfile.REGTYPE):
+    entry = tarfile.TarInfo(name)
+    entry.size, entry.type = size, kind
+    return entry.tobuf(tarfile.GNU_FORMAT)
+
+
+def test_the_cap_holds():
+    with memory_cap(), pytest.raises(MemoryError):
+        np.empty(2 * HEADROOM, np.uint8)
+
+
+def test_an_image_of_too_many_pixels():
+    content = bytearray(image_file(picture(0)))
+    struct.pack_into(">2I", content, 16, 10_000, MAX_PIXELS // 10_000 + 1)
+    struct.pack_into(">I", content, 29, zlib.crc32(content[12:29]))
+    with memory_cap(), refused(f"{MAX_PIXELS:,}|{MAX_PIXELS}"):
+        open_image(bytes(content))
+
+
+@pytest.mark.parametrize("shape", LYING_SHAPES, ids=str)
+def test_an_array_whose_header_lies(tmp_path, shape):
+    content = npy_header(shape) + bytes(16 * all(shape))
+    (tmp_path / "a.npy").write_bytes(content)
+    with zipfile.ZipFile(tmp_path / "a.npz", "w") as archive:
+        archive.writestr("obs.npy", content)
+    with memory_cap():
+        with refused(r"a\.npy"):
+            read_disparity(tmp_path / "a.npy")
+        with refused(r"obs\.npy"):
+            NpzFile(tmp_path / "a.npz")
+        with refused("the depth.npy member"):
+            read_array("depth.npy", content)
+
+
+@pytest.mark.parametrize("size", [b"99999 99999", b"0 9999999999999", b"0 0", b"1 " + b"9" * 5000])
+def test_a_pfm_whose_header_lies(tmp_path, size):
+    (tmp_path / "a.pfm").write_bytes(b"PF\n%s\n-1\n" % size + bytes(48))
+    with memory_cap(), refused(r"a\.pfm"):
+        read_disparity(tmp_path / "a.pfm")
+
+
+def test_an_npz_that_inflates_too_far_to_hold_is_still_read_by_rows(tmp_path):
+    by_rows = NpzFile(save_inflating_npz(tmp_path / "a.npz", (1024, 1 << 20), 1024))
+    one_row = NpzFile(save_inflating_npz(tmp_path / "b.npz", (1, 1 << 30), 1024))
+    with memory_cap():
+        assert next(by_rows.rows("obs", 0, 2)).shape == (2, 1 << 20)
+        with refused("too much to decompress: obs"):
+            by_rows.whole("obs")
+        with refused("too much to decompress: one row of obs"):
+            next(one_row.rows("obs", 0, 1))
+
+
+def test_an_npz_compressed_in_a_way_that_has_no_bound(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.npz", "w", zipfile.ZIP_BZIP2) as archive:
+        archive.writestr("obs.npy", npy_header((0,)))
+    with refused("not compressed as NumPy does"):
+        NpzFile(tmp_path / "a.npz")
+
+
+def test_a_tar_that_inflates_too_far(tmp_path):
+    path = tmp_path / "a.tar.bz2"
+    path.write_bytes(bz2.compress(tar_header("0.bin", 1 << 32)) + bz2.compress(MEBIBYTE) * 4096)
+    with memory_cap(), refused(r"a\.tar\.bz2: too much to decompress"):
+        list_samples(path)
+
+
+def test_a_gzip_member_that_inflates_too_far():
+    content = b"\x1f\x8b\x08" + bytes(7) + deflated(b"", 16 * ALWAYS_INFLATED >> 20)
+    with memory_cap(), refused(r"the txt\.gz member"):
+        read_text("txt.gz", content)
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        tar_header("long", 1 << 33, tarfile.GNUTYPE_LONGNAME),
+        tar_header("pax", 1 << 33, tarfile.XHDTYPE),
+        tar_header("1.bin", -512),
+        tar_header("1.bin", 1 << 70),
+        tar_header("pax", 13, tarfile.XHDTYPE) + b"13 size=-512\n".ljust(512, b"\0"),
+        tar_header("long", 0, tarfile.GNUTYPE_LONGNAME) * 2000,
+    ],
+    ids=["name", "attributes", "negative", "vast", "negative attribute", "chain"],
+)
+def test_a_tar_whose_header_lies(tmp_path, header):
+    path = tmp_path / "a.tar"
+    path.write_bytes(tar_header("0.txt", 0) + header + tar_header("2.txt", 0) + bytes(1024))
+    with memory_cap(), refused(r"a\.tar is cut short, damaged"):
+        list_samples(path)
+
+
+def test_no_name_or_link_in_a_tar_reaches_another_file(tmp_path):
+    (tmp_path / "private.cls").write_text("7")
+    members = classified([0], "../../") + classified([1], f"{tmp_path}/")
+    members += [("2.png", image_file(picture(2))), ("2.cls", str(tmp_path / "private.cls"))]
+    tar, out = save_tar(tmp_path / "a.tar", members), tmp_path / "deep" / "er"
+    cli("pack", "webdataset", tar, "--out", out / "d", "--max-rejects", 1, "--workers", 0)
+    assert [sample["cls"] for sample in Dataset(out / "d")] == [0, 1]
+    cli("extract", out / "d", "--out", out / "files")
+    assert {path.name for path in tmp_path.iterdir()} == {"private.cls", "a.tar", "deep"}
+    assert {path.name for path in out.iterdir()} == {"d", "files"}
+
+
+def test_an_index_in_place_can_name_only_a_tar(tmp_path):
+    tar, out = save_tar(tmp_path / "a.tar", classified([0])), tmp_path / "d"
+    cli("pack", "webdataset", tar, "--in-place", "--out", out, "--workers", 0)
+    (tmp_path / "private").write_bytes(b"x" * tar.stat().st_size)
+    edit_json(
+        out / "manifest.json",
+        lambda m: m["shards"][0]["files"]["data"].update(name="private", modified=None),
+    )
+    with refused("private is not a tar file"):
+        Dataset(out)[0]
+
+
+@pytest.mark.parametrize("depth", [MAX_NESTING + 1, 100_000])
+def test_json_that_is_nested_too_deep(tmp_path, depth):
+    manifest = write(tmp_path / "d", words(1)) / "manifest.json"
+    manifest.write_text('{"a":' * depth + "1" + "}" * depth)
+    with memory_cap(), refused(rf"manifest\.json.*more than {MAX_NESTING} levels"):
+        Dataset(tmp_path / "d")
+
+
+def test_json_at_the_limit_is_read():
+    text = "[" * MAX_NESTING + '"[[{{"' + "]" * MAX_NESTING
+    assert json.dumps(load_json(text)) == text
