@@ -105,9 +105,7 @@ def _stored_keys(data: Dataset, names: Sequence[str]) -> Keys:
 def _decoded_keys(data: Dataset, names: Sequence[str]) -> Keys:
     keys = np.empty(len(data), np.uint64)
     classes = {  # Each dataset numbers its classes and characters in its own way.
-        name: np.array(
-            [xxhash.xxh3_64_intdigest(x.encode()) for x in [*field.names, ""]], np.uint64
-        )
+        name: np.array([xxhash.xxh3_64_intdigest(x.encode()) for x in field.names], np.uint64)
         for name, field in data.fields.items()
         if field.names
     }
@@ -119,11 +117,19 @@ def _decoded_keys(data: Dataset, names: Sequence[str]) -> Keys:
             for piece in (
                 (value[x] for x in value.pieces()) if isinstance(value, Steps) else [value]
             ):
+                values = np.asarray(piece)
                 digest.update(
-                    np.asarray(classes[name][piece] if name in classes else piece).tobytes()
+                    (_by_name(values, classes[name]) if name in classes else values).tobytes()
                 )
         keys[position] = digest.intdigest()
     return keys
+
+
+def _by_name(numbers: NDArray[Any], hashes: Keys) -> Keys:
+    """A number that has no name stands for itself."""
+    numbers = numbers.astype(np.int64)
+    is_named = (numbers >= 0) & (numbers < len(hashes))
+    return np.where(is_named, hashes.take(numbers, mode="clip"), numbers.astype(np.uint64))
 
 
 def _sources(data: Dataset, positions: NDArray[Any]) -> list[str]:

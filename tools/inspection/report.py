@@ -48,7 +48,7 @@ def _fact(key: str, fact: Any) -> str:
         return low if fact["min"] == fact["max"] else f"{low} to {high}, mean {mean}"
     counts = [(value, count) for value, count in fact["counts"] if count]
     if key == "characters":
-        commonest = "".join(sorted(value for value, _ in counts[:_MOST_CHARACTERS]))
+        commonest = "".join(sorted(str(value) for value, _ in counts[:_MOST_CHARACTERS]))
         return f"{fact['distinct']:,} distinct: {commonest}" + "…" * (
             len(counts) > _MOST_CHARACTERS
         )
