@@ -10,9 +10,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from ..pipeline.documents import load_json
 from ..pipeline.errors import ShardlineError, check_version
 from ..pipeline.files import read_json, take_lock, write_atomically, write_json
 from .board import Board
+from .record_forms import NOTES, RECORD, TRAINER_RECORD, require_form
 
 VERSION = 1
 RECORD_NAME = "run.json"
@@ -57,7 +59,8 @@ class RunFolder:
             return True
         return False
 
-    def record(self) -> dict[str, Any]:
+    def record(self, check: bool = True) -> dict[str, Any]:
+        """Listing thousands of runs is faster without the `check` of its whole form."""
         if not self.record_path.is_file():
             cause = f"it has no {RECORD_NAME}" if self.path.exists() else "there is no such folder"
             raise ShardlineError(f"{self.path} is not a run: {cause}.")
@@ -65,6 +68,8 @@ class RunFolder:
         if record.get("format") != _FORMAT:
             raise ShardlineError(f"{self.record_path} is another program's.")
         check_version(record.get("version"), VERSION, self.record_path)
+        if check:
+            require_form(record, RECORD, self.record_path)
         return record
 
     def resumable_record(self) -> dict[str, Any] | None:
@@ -76,11 +81,9 @@ class RunFolder:
             raise ShardlineError(f"{self.path} holds a run of another loop. Choose another --run.")
         if record and self.checkpoint_steps():
             check_version(record.get("version"), VERSION, self.record_path)
-            if (
-                missing := {"recipe", "preset", "settings", "data", "transforms", "execution"}
-                - record.keys()
-            ):
-                raise ShardlineError(f"{self.record_path} is damaged: it lacks {min(missing)!r}.")
+            require_form(record, TRAINER_RECORD, self.record_path)
+            if min(record["execution"][key] for key in ("threads", "global_batch")) < 1:
+                raise ShardlineError(f"{self.record_path} is damaged: it has no batch or thread.")
             return record
         foreign_metrics = self.metrics_path.exists() and not record
         if foreign_metrics or self.model_path.exists() or self.checkpoint_steps():
@@ -128,6 +131,7 @@ class RunFolder:
             return {}
         notes = read_json(self.notes_path)
         check_version(notes.pop("version", None), VERSION, self.notes_path)
+        require_form(notes, NOTES, self.notes_path)
         return notes
 
     def annotate(self, changes: Mapping[str, Any], user: Mapping[str, Any]) -> dict[str, Any]:
@@ -213,10 +217,12 @@ def _read_lines(path: Path, last_bytes: int | None = None) -> list[dict[str, Any
 
 def _parsed(line: bytes) -> dict[str, Any] | None:
     try:
-        value = json.loads(line)
-        return value if line.endswith(b"\n") and isinstance(value["step"], int) else None
-    except (ValueError, LookupError, TypeError, RecursionError):
+        value = load_json(line)
+        step, seconds = value["step"], value.get("time", 0)
+    except (ValueError, LookupError, TypeError):
         return None
+    is_sound = isinstance(step, int) and isinstance(seconds, int | float)
+    return value if is_sound and line.endswith(b"\n") else None
 
 
 def _step_of(line: bytes) -> float:

@@ -12,10 +12,12 @@ import safetensors.torch
 import torch
 from torch import nn
 
+from ..pipeline.documents import load_json
 from ..pipeline.errors import ShardlineError, check_version
 from ..pipeline.files import write_atomically
 from .recipe import Recipe
 from .recipes import FOREIGN_WEIGHTS, RECIPES, built_in_recipe, recipe_name
+from .record_forms import CHECKPOINT, WEIGHTS, require_form
 from .settings import make_settings
 
 VERSION = 1
@@ -54,7 +56,7 @@ def read_weights(path: Path) -> tuple[Tensors, dict[str, Any] | None]:
         with safetensors.safe_open(path, "pt") as file:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
             text = (file.metadata() or {}).get(_RECORD_KEY)
-        record = None if text is None else dict(json.loads(text))
+        record = None if text is None else dict(load_json(text))
     except (safetensors.SafetensorError, ValueError, TypeError) as error:
         raise ShardlineError(
             f"{path} is damaged or is not a safetensors file ({error}). Pickled weights, such as "
@@ -62,6 +64,7 @@ def read_weights(path: Path) -> tuple[Tensors, dict[str, Any] | None]:
         ) from error
     if record is not None:
         check_version(record.get("version"), VERSION, path)
+        require_form(record, CHECKPOINT if "loader" in record else WEIGHTS, path)
     return tensors, record
 
 

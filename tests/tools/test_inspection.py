@@ -14,6 +14,7 @@ from shardline.tools.inspection.fed import (
 )
 from shardline.tools.inspection.tiles import stored_tiles
 from shardline.training import Run
+from shardline.training.run_folder import RunFolder
 from tests.support import cli, cli_json, image_file, picture, read_jsonl, real_data, words, write
 
 MOVES = ("left", "stay", "右", "never")
@@ -267,8 +268,8 @@ def test_a_sheet_holds_the_picture_and_overwrites_nothing(kinds, tmp_path, monke
 def as_fed(folder, run, view, transforms):
     with Run(run, loader=Loader(view, 1, transforms=transforms)):
         pass
-    record, feed = feed_for(run, Dataset(folder))
-    chosen, _ = recorded_transforms(record, feed, None)
+    record, feed = feed_for(RunFolder(run), Dataset(folder))
+    chosen, _ = recorded_transforms(RunFolder(run), record, feed, None)
     tiles = transformed_tiles(run_view(Dataset(folder), feed), feed, chosen, 0)
     assert cli_json("show", folder, "--run", run, "--out", run / "a.png")["samples"] == len(tiles)
     return tiles
@@ -309,3 +310,12 @@ def test_texts_leak_by_their_characters_and_not_their_numbers(tmp_path):
         for name in "bc"
     ]
     assert [each["pairs"] for each in leaks] == [[["0.txt", "1.txt"]], []]
+
+
+def test_statistics_of_numbers_that_have_no_name(tmp_path):
+    ab, ba = (
+        write(tmp_path / x, [{"tokens": tokens}], {"tokens": Field("sequence", names=tuple(x))})
+        for x, tokens in [("ab", [0, 1, 7]), ("ba", [1, 0, 7])]
+    )
+    assert "3 distinct: 7ab" in cli("stats", ab).stdout
+    assert cli_json("stats", ab, "--against", ba)["leaks"]["samples"] == 1

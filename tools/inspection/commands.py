@@ -11,6 +11,7 @@ import click
 from ...pipeline.errors import ShardlineError
 from ...pipeline.remote.urls import Place
 from ...training.recipes import named_recipe
+from ...training.run_folder import RunFolder
 from ..common import (
     PATH,
     PLACE,
@@ -159,10 +160,9 @@ def show(
     else:
         from .fed import feed_for, recorded_transforms, run_view, transformed_tiles
 
-        record, feed = feed_for(run, data)
-        transforms, warning = recorded_transforms(
-            record, feed, named_recipe(code) if code else None
-        )
+        folder, named = RunFolder(run), named_recipe(code) if code else None
+        record, feed = feed_for(folder, data)
+        transforms, warning = recorded_transforms(folder, record, feed, named)
         if warning:
             _log.warning("%s", warning)
         tiles = transformed_tiles(pick(run_view(data, feed)), feed, transforms, seed or 0)

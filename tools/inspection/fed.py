@@ -13,6 +13,7 @@ from ...pipeline.errors import ShardlineError
 from ...pipeline.format.fields import is_reserved
 from ...pipeline.format.index import SOURCE
 from ...pipeline.transforms.base import StockTransform
+from ...training.lineage.rows import reading
 from ...training.lineage.tracing import FedStep, dataset_names, recorded_feeds
 from ...training.recipe import Recipe
 from ...training.recipes import RECIPES, built_in_recipe, recipe_name
@@ -25,7 +26,7 @@ _RECODINGS = (transforms.Normalize, transforms.Rescale, transforms.OneHot, trans
 
 
 def recorded_transforms(
-    record: Mapping[str, Any], feed: Mapping[str, Any], named: type[Recipe] | None
+    run: RunFolder, record: Mapping[str, Any], feed: Mapping[str, Any], named: type[Recipe] | None
 ) -> tuple[list[Transform], str | None]:
     """The transforms that change what there is to see, and a warning if some cannot be had.
 
@@ -43,7 +44,8 @@ def recorded_transforms(
             recipe._pretraining_transforms() if is_pretraining else recipe.transforms(training=True)
         )
     else:
-        found = [stock_transform(**entry["transform"]) for entry in entries[:own]]
+        with reading(run):
+            found = [stock_transform(**entry["transform"]) for entry in entries[:own]]
         if own is not None:
             advice = (
                 f" To run it, add --recipe FILE.py:{name.removeprefix('user:')}." if name else ""
@@ -84,10 +86,10 @@ def step_tiles(fed: FedStep, rows: slice, chosen: list[Transform]) -> list[Tile]
     return _tiles(fed.loader._data, [load(0, 1)])[rows]  # A user's transform may mix rows.
 
 
-def feed_for(run: Path, data: Dataset) -> tuple[dict[str, Any], dict[str, Any]]:
+def feed_for(run: RunFolder, data: Dataset) -> tuple[dict[str, Any], dict[str, Any]]:
     """A run's record, and the phase that trained on `data`, or else the last."""
-    record = RunFolder(run).record()
-    feeds, (pack,) = recorded_feeds(RunFolder(run), record), data._store.packs
+    record = run.record()
+    feeds, (pack,) = recorded_feeds(run, record), data._store.packs
     commits = {commit["fingerprint"] for commit in pack.manifest.history()}
     own = [feed for feed in feeds if any(x["fingerprint"] in commits for x in feed["datasets"])]
     return record, (own or feeds)[-1]

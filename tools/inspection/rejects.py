@@ -1,9 +1,9 @@
 """What packing left out, by reason."""
 
-import json
 from itertools import islice
 from typing import Any
 
+from ...pipeline.documents import load_json
 from ...pipeline.errors import ShardlineError
 from ...pipeline.format.manifest import REJECTS_NAME, Manifest
 from ...pipeline.remote.urls import Place
@@ -17,7 +17,7 @@ def group_rejects(folder: Place, examples: int | None) -> list[dict[str, Any]]:
     with (folder / REJECTS_NAME).open("rb") as lines:
         for number, line in enumerate(islice(lines, count), 1):  # A killed append leaves more.
             try:
-                reject = {key: json.loads(line)[key] for key in ("source", "reason")}
+                reject = {key: load_json(line)[key] for key in ("source", "reason")}
                 reason = reject["reason"].partition(":")[0]  # Details follow a colon.
             except (ValueError, LookupError, TypeError, AttributeError) as error:
                 raise ShardlineError(

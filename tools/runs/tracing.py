@@ -50,7 +50,7 @@ def trace(
     from ..inspection.fed import recorded_transforms, step_tiles
     from ..inspection.sheet import check_target, write_sheet
 
-    traced = Trace(RunFolder(folder), moved)
+    traced = Trace(run := RunFolder(folder), moved)
     if traced.caveat:
         _log.warning("%s", printable(traced.caveat))
     if step is None:
@@ -62,7 +62,7 @@ def trace(
             check_target(out)
             named = named_recipe(code) if code else None
             transforms, warning = (
-                ([], None) if plain else recorded_transforms(fed.record, fed.feed, named)
+                ([], None) if plain else recorded_transforms(run, fed.record, fed.feed, named)
             )
             if warning:
                 _log.warning("%s", warning)

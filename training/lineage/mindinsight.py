@@ -1,6 +1,5 @@
 """Read MindInsight's `_lineage` files into run records."""
 
-import json
 import logging
 import os
 import re
@@ -15,6 +14,7 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
+from ...pipeline.documents import check_nesting, load_json
 from ...pipeline.errors import ShardlineError
 from ...pipeline.folders import is_clutter, natural_key
 from .graph import Node, node
@@ -23,6 +23,7 @@ _HEADER, _CHECKSUM = struct.Struct("<QI"), struct.Struct("<I")
 _VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5  # Protobuf's wire types.
 _KINDS = {6: "training", 7: "evaluation", 9: "graph", 10: "user"}
 _EARLIEST_KINDS = {4: "training", 5: "evaluation", 6: "graph", 7: "user"}
+_YEAR_10000 = 253_402_300_800  # In seconds. No date can show a later time.
 
 _log = logging.getLogger(__name__)
 
@@ -84,12 +85,13 @@ def read_lineage(files: list[Path]) -> dict[str, Any]:
             events = [_Message(payload) for payload in _payloads(path)]
             kinds = _EARLIEST_KINDS if any(map(_is_earliest, events)) else _KINDS
             for event in events:
-                if (time := event.real(1)) is not None:
+                if (time := event.real(1)) is not None and 0 <= time < _YEAR_10000:
                     record.setdefault("started", time)
                     record["updated"] = time
                 for number, kind in kinds.items():
                     if event.all(number):
                         _READERS[kind](event.child(number), record)
+            check_nesting(record)
         except (DecodeError, ValueError, TypeError, RecursionError) as error:
             raise ShardlineError(f"{path} is not a readable lineage file: {error}") from error
     return record
@@ -152,7 +154,7 @@ def _read_training(event: _Message, record: dict[str, Any]) -> None:
 def _read_evaluation(event: _Message, record: dict[str, Any]) -> None:
     data = event.child(3)
     record["data"]["val"] = {"path": data.text(1), "samples": data.integer(2)}
-    record |= {"status": "finished", "validation": dict(json.loads(event.text(2) or "{}"))}
+    record |= {"status": "finished", "validation": dict(load_json(event.text(2) or "{}"))}
 
 
 def _read_graph(event: _Message, record: dict[str, Any]) -> None:

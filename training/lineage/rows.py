@@ -5,7 +5,7 @@ import math
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import count
 from pathlib import PurePath
 from typing import Any
@@ -16,6 +16,8 @@ from .graph import Node, described_nodes, extend, node, pipeline_mark, pipeline_
 
 Value = str | int | float | bool
 Row = dict[str, Value]  # A missing value has no entry.
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 TRAINING_FIELDS = (
     *("network", "optimizer", "learning_rate", "loss_function", "epoch", "batch_size"),
@@ -46,9 +48,9 @@ def is_number(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def read_run(run: RunFolder) -> dict[str, Any]:
+def read_run(run: RunFolder, check: bool = True) -> dict[str, Any]:
     """The record, brought up to date from the run's other files."""
-    record = run.record()
+    record = run.record(check)
     if record.get("status") == "running":
         record["status"] = "running" if run.is_locked() else "killed"
     if record.get("status") in ("running", "killed") or "loss" not in record:
@@ -67,7 +69,7 @@ def read_run(run: RunFolder) -> dict[str, Any]:
 def read_row(run: RunFolder, name: str, detailed: bool = False) -> Row:
     """A `detailed` row also tells how the data was packed, and of libraries and hardware."""
     with reading(run):
-        record = read_run(run)
+        record = read_run(run, check=detailed)
         return {"run": name} | _row(record) | (_details(record) if detailed else {})
 
 
@@ -78,7 +80,7 @@ def reading(run: RunFolder) -> Iterator[None]:
         yield
     except ShardlineError:
         raise
-    except (LookupError, TypeError, AttributeError, ValueError, OverflowError) as error:
+    except (LookupError, TypeError, AttributeError, ValueError, ArithmeticError) as error:
         raise ShardlineError(
             f"The record in {run.path} is damaged: {type(error).__name__}: {error}"
         ) from error
@@ -196,4 +198,5 @@ def _flat(values: Mapping[str, Any], prefix: str = "") -> Row:
 
 
 def _date(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
+    """Raises OverflowError on every system, where `fromtimestamp` may raise OSError."""
+    return (_EPOCH + timedelta(seconds=seconds)).isoformat(timespec="milliseconds")

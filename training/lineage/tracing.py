@@ -1,8 +1,6 @@
 """Which samples a step saw, and which steps saw a file. Both follow from the recorded order."""
 
 import os
-import zipfile
-import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +13,8 @@ from ...pipeline.errors import ShardlineError
 from ...pipeline.format.index import SOURCE
 from ...pipeline.format.manifest import MANIFEST_NAME
 from ...pipeline.kernels import Integers
+from ...pipeline.limits import STREAMED_RATIO
+from ...pipeline.npz_file import NpzFile
 from ...pipeline.packs import Pack
 from ...pipeline.remote.urls import Place, Url, place_of
 from ..run_folder import RunFolder
@@ -22,6 +22,7 @@ from .feeds import WEIGHTS
 from .rows import read_run, reading
 
 _CHUNK = 1 << 20  # Positions at a time.
+_MAX_STEPS = 1 << 48
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,8 @@ class Trace:
             # A run that fails has been fed one more batch than it has made steps.
             steps = self._record["step"] + (self._record["status"] == "failed")
             self.last_step: int = max(steps, self._record.get("batches") or 0)
+            if not all(0 <= n < _MAX_STEPS for n in [self.last_step, *self._first_steps]):
+                raise ValueError("a step's number is impossible")
             self.caveat: str | None = self._record.get("caveat")
 
     def step(self, step: int) -> FedStep:
@@ -121,6 +124,8 @@ class Trace:
                 world_size=1,
             )
             loader.load_state_dict(feed["state"])  # Refuses another view, or another order.
+            if not len(loader) and self.last_step >= feed["first_step"]:
+                raise ValueError("its loader makes no batch")
         return loader
 
     def _find_pack(self, dataset: Mapping[str, Any]) -> Pack:
@@ -148,9 +153,9 @@ class Trace:
             return {}
         path = self._check_file(self._run.view_path(key))
         try:
-            with np.load(path, allow_pickle=False) as file:
-                return dict(file)
-        except (ValueError, EOFError, TypeError, zipfile.BadZipFile, zlib.error) as error:
+            file = NpzFile(path)  # The differences of a billion positions compress to the utmost.
+            return {name: file.whole(name, STREAMED_RATIO) for name in file.headers}
+        except ShardlineError as error:
             raise ShardlineError(f"{path} is damaged: {error}") from error
 
 

@@ -212,13 +212,13 @@ def test_data_may_move_but_not_change(data, tmp_path):
     result = cli("runs", "trace", run, "--step", 3, "--data", tmp_path / "data", status=1)
     assert ".npz is damaged" in result.stderr
     (run / "run.json").write_text((run / "run.json").read_text().replace('"datasets"', '"x"'))
-    assert "is damaged: KeyError" in cli("runs", "trace", run, "--step", 3, status=1).stderr
+    assert "feeds[0].datasets is missing" in cli("runs", "trace", run, "--step", 3, status=1).stderr
 
 
 def test_drawn_samples_have_the_pixels_that_the_model_got(data, tmp_path):
     fit(Tiny, data, tmp_path / "run", steps=7, journal=str(tmp_path / "fed"))
-    fed = Trace(RunFolder(tmp_path / "run")).step(6)
-    transforms, warning = recorded_transforms(fed.record, fed.feed, None)
+    fed = Trace(run := RunFolder(tmp_path / "run")).step(6)
+    transforms, warning = recorded_transforms(run, fed.record, fed.feed, None)
     tiles = step_tiles(fed, slice(1, None), transforms)
     images = np.moveaxis(read_jsonl(tmp_path / "fed.0")[5]["image"], 1, 3)
     assert warning is None
