@@ -92,13 +92,13 @@ def check_tars(crops, out):
 
 def check_dataset(crops, out):
     """Every checksum and label, and the pixels of crops all through. Gives the fingerprint."""
-    run(*_SHARDLINE, "verify", out)
     data = Dataset(out)
     if data.column("text").to_pylist() != [text for _, _, text in crops]:
         raise ValueError("the labels are wrong")
     for number in range(0, len(crops), max(1, len(crops) // _CHECKED)):
         if not np.array_equal(data[number]["image"], crops[number][1]):
             raise ValueError(f"crop {number} has the wrong pixels")
+    run(*_SHARDLINE, "verify", out)
     return data.fingerprint
 
 
