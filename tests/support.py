@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -42,6 +43,14 @@ def cli(*arguments, status=0):
 
 def cli_json(*arguments, status=0):
     return json.loads(cli(*arguments, "--json", status=status).stdout)
+
+
+def run_examples(page, **given):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+    names = {"__name__": "example", **given}
+    for block in blocks:
+        exec(block, names)
+    return names
 
 
 def start(*arguments):

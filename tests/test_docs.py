@@ -6,17 +6,9 @@ import pytest
 import torch
 
 from shardline.pipeline import Dataset, Loader
-from tests.support import ROOT, cli, picture, words, write
+from tests.support import ROOT, cli, picture, run_examples, words, write
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def run_examples(page, **given):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
-    names = {"__name__": "example", **given}
-    for block in blocks:
-        exec(block, names)
-    return names
 
 
 @pytest.fixture(autouse=True)

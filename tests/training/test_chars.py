@@ -186,6 +186,14 @@ def test_export_takes_any_batch_and_length(run, tmp_path):
         for ours, theirs in zip(model(tokens, state), found, strict=True):
             assert np.allclose(ours.detach(), theirs, atol=1e-4)
 
+    text = new = "the d"
+    state = np.zeros((1, *session.get_inputs()[1].shape[1:]), np.float32)
+    for _ in range(20):
+        tokens = np.array([[metadata["characters"].index(each) for each in new]])
+        logits, state = session.run(None, {"tokens": tokens, "state": state})
+        text += (new := metadata["characters"][logits[0, -1].argmax()])
+    assert cli_json("predict", run, "the d", "--temperature", 0, "--length", 20) == [{"text": text}]
+
 
 def test_more_lanes_than_windows(tmp_path):
     assert fit("chars", corpus(tmp_path / "t", "abc"), tmp_path / "run", steps=3)["step"] == 3

@@ -17,8 +17,10 @@ from tests.support import (
     cli_json,
     image_file,
     needs_dali,
+    onnx_session,
     picture,
     read_jsonl,
+    run_examples,
     write,
 )
 
@@ -108,7 +110,7 @@ def numbers(tmp_path_factory):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_it_learns_to_read_unseen_crops(numbers, tmp_path, backend):
+def test_it_learns_to_read_unseen_crops(numbers, tmp_path, backend, monkeypatch):
     run, unseen = tmp_path / "run", Dataset(numbers / "unseen")
     cli(
         *("train", "ocr", "--data", numbers / "train", "--run", run, "--backend", backend),
@@ -126,6 +128,14 @@ def test_it_learns_to_read_unseen_crops(numbers, tmp_path, backend):
     right = [r["text"] == sample["text"] for r, sample in zip(readings, unseen, strict=True)]
     assert sum(right) / 100 == scores["word_accuracy"]
     assert read_jsonl(tmp_path / "predictions.jsonl") == readings
+
+    cli("export", run, "--out", tmp_path / "model.onnx")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
+    read = run_examples("docs/export.md")["read"]
+    for reading in readings:
+        confidence = pytest.approx(reading["confidence"], abs=1e-3)
+        assert read(reading["input"]) == (reading["text"], confidence)
 
 
 def test_ignored_characters_leave_the_label_and_case_can_count():
@@ -228,17 +238,14 @@ def test_eval_filters_as_the_reference_does_and_names_the_worst(crops, tmp_path)
 
 
 @pytest.mark.parametrize("preset", ["street", "reference"])
-def test_onnxruntime_reads_as_pytorch_does(crops, tmp_path, preset, monkeypatch):
-    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
-    onnxruntime = pytest.importorskip("onnxruntime")
+def test_onnxruntime_reads_as_pytorch_does(crops, tmp_path, preset):
     train_briefly(crops, tmp_path / "r", "--preset", preset, "--set=channels=2")
     cli("export", tmp_path / "r", "--out", tmp_path / "m.onnx")
-    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    session, metadata = onnx_session(tmp_path / "m.onnx")
     recipe, model, _ = load_model(tmp_path / "r" / "model.safetensors")
     for rows in (1, 5):
         batch = next(iter(Loader(Dataset(crops), rows)))
         (theirs,) = session.run(None, {"image": batch["image"].numpy()})
         ours = model(recipe.transforms(training=False)[-1](batch)["image"])
         torch.testing.assert_close(torch.from_numpy(theirs), ours, atol=1e-3, rtol=1e-3)
-    metadata = json.loads(session.get_modelmeta().custom_metadata_map["shardline"])
     assert (metadata["alphabet"][10], metadata["blank"]) == ("a", 36)

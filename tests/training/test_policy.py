@@ -11,7 +11,17 @@ from shardline.training import Policy, fit
 from shardline.training.policy.recipe import PolicyRecipe
 from shardline.training.policy.settings import PRESETS, PolicySettings
 from shardline.training.weights import load_model
-from tests.support import BACKENDS, ROOT, cli, cli_json, image_file, onnx_session, picture, write
+from tests.support import (
+    BACKENDS,
+    ROOT,
+    cli,
+    cli_json,
+    image_file,
+    onnx_session,
+    picture,
+    resized,
+    write,
+)
 
 CATCH = runpy.run_path(str(ROOT / "docs" / "examples" / "catch.py"))
 SMALL = {"width": 16, "mlp": 16, "channels": 4, "batch_size": 4, "precision": "float32"}
@@ -44,7 +54,7 @@ def run(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("policy")
     data = played(folder / "data", request.param)
     size = {"frame_size": (8, 12)} if request.param == "discrete" else {}
-    fit("policy", data, folder / "run", steps=3, previous_actions=True, **SMALL | size)
+    fit("policy", data, folder / "run", steps=60, previous_actions=True, **SMALL | size)
     return folder / "run"
 
 
@@ -164,6 +174,29 @@ def test_export(run, tmp_path):
         session.run(None, feed)[0], recipe._outputs(model, batch).detach(), atol=1e-4
     )
     assert metadata["action_names"] == list(recipe.settings.action_names)
+
+
+def test_the_exported_file_and_its_metadata_play_as_predict_does(run, tmp_path):
+    cli("export", run, "--out", tmp_path / "m.onnx")
+    session, about = onnx_session(tmp_path / "m.onnx")
+    kind, found = session.get_inputs()[0].name, []
+    for episode in Dataset(run.parent / "data"):
+        steps = episode[kind]
+        assert list(steps.shape[1:]) == about["packed_shape"]
+        if kind == "frames":
+            steps = np.stack([resized(x, *about["frame_size"], "bilinear") for x in steps])
+        feed = {
+            kind: steps,
+            "previous_actions": np.roll(episode["actions"], 1, axis=0),
+            "is_first": np.arange(len(steps)) == 0,
+        }
+        for stop in range(1, len(steps) + 1):
+            latest = {name: x[None, :stop][:, -about["window"] :] for name, x in feed.items()}
+            output = session.run(None, latest)[0][0, -1]
+            found.append(output.argmax() if about["action_names"] else output)
+    expected = [record["action"] for record in cli_json("predict", run, run.parent / "data")]
+    assert len(np.unique(expected)) > 1
+    np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -1,6 +1,7 @@
 import json
 import os
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,7 +21,17 @@ from shardline.training.stereo.inference import estimate
 from shardline.training.stereo.layers import Layer, folding_norms
 from shardline.training.stereo.recipe import StereoRecipe
 from shardline.training.weights import load_model
-from tests.support import BACKENDS, cli, cli_json, picture, read_jsonl, real_data, words, write
+from tests.support import (
+    BACKENDS,
+    cli,
+    cli_json,
+    onnx_session,
+    picture,
+    read_jsonl,
+    real_data,
+    words,
+    write,
+)
 
 SMALL = {"crop": "32,96", "pretrain_crop": "32,96", "norm_batches": 4, "threads": 1}
 
@@ -268,21 +279,22 @@ def test_predict(run, unseen, tmp_path):
 
 
 @pytest.mark.parametrize("weights", ["run", "npz"])
-def test_onnx_takes_two_images_of_any_size(weights, request, unseen, tmp_path, monkeypatch):
-    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
-    onnxruntime = pytest.importorskip("onnxruntime")
+def test_onnx_takes_two_images_of_any_size(weights, request, unseen, tmp_path):
     path = request.getfixturevalue(weights)
     cli("export", path, "--out", tmp_path / "model.onnx")
-    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
-    network = load_model(path / "model.safetensors" if path.is_dir() else path)[1]
-    for height, width in [(47, 131), (32, 64), (21, 10)]:
-        views = {
-            side: np.stack([Dataset(unseen)[n][side][:height, :width] for n in (0, 1)])
-            for side in ("left", "right")
-        }
+    session, _ = onnx_session(tmp_path / "model.onnx")
+    for rows, height, width in [(2, 47, 131), (1, 32, 64), (3, 21, 10), (1, 1, 1), (1, 9, 300)]:
+        views, files = {}, [tmp_path / "left.png", tmp_path / "right.png"]
+        for file in files:
+            wide = [np.tile(Dataset(unseen)[n][file.stem], (1, 3, 1)) for n in range(rows)]
+            views[file.stem] = np.stack(wide)[:, :height, :width]
+            Image.fromarray(views[file.stem][-1]).save(file)
         (found,) = session.run(["disparity"], views)
-        expected = estimate(network, *(torch.from_numpy(view[1]) for view in views.values()))[0]
-        assert np.mean(np.abs(found[1] - expected.numpy(force=True)) < 0.01) > 0.99
+        assert found.shape == (rows, height, width)
+        (result,) = cli_json(
+            "predict", path, *files, "--format", "pfm", "--out", tmp_path / str(width)
+        )
+        assert np.mean(np.abs(found[-1] - read_disparity(Path(result["disparity"]))) < 0.01) > 0.99
 
 
 @pytest.mark.gpu

@@ -180,6 +180,11 @@ class CharsRecipe(Recipe):
             outputs=("logits", "next_state"),
             dynamic_axes={"tokens": steps, "logits": steps}
             | {name: {0: "batch"} for name in ("state", "next_state")},
+            preprocessing=(
+                "A token is a place in `characters`, or -1 before a text. The state is zeros at "
+                "first, and then the last call's next_state."
+            ),
+            decoding="Each step's logits are of the next token.",
             metadata={"characters": self.settings.characters},
         )
 

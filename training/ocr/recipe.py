@@ -189,7 +189,21 @@ class OcrRecipe(Recipe):
             inputs={"image": images},
             outputs=("log_probabilities",),
             dynamic_axes={name: {0: "batch"} for name in ("image", "log_probabilities")},
-            metadata={"alphabet": settings.alphabet, "blank": self._alphabet.blank},
+            preprocessing=(
+                "Scale an RGB crop bicubically, with antialiasing, to `height`, and to its width "
+                "in proportion, rounded up, but at most `width`. Repeat its last column up to "
+                "`width`. Give uint8 N×H×W×3: the graph normalises."
+            ),
+            decoding=(
+                "Take each step's best class, merge repeats, and drop `blank`. The rest are places "
+                "in `alphabet`, from the left of the crop to its right, whatever the script."
+            ),
+            metadata={
+                "height": settings.height,
+                "width": settings.width,
+                "alphabet": settings.alphabet,
+                "blank": self._alphabet.blank,
+            },
         )
 
     def _ctc(self, output: torch.Tensor, labels: Labels, batch: Batch) -> tuple[torch.Tensor, int]:

@@ -25,6 +25,17 @@ from .settings import PRESETS, PolicySettings, action_names, input_shape, settin
 
 _SAMPLE_VALUES = 1 << 24  # Of inputs, from which their mean and spread are taken.
 _SHOWN_STEPS = 8
+_PREPARING = {
+    "frames": (
+        "Scale uint8 H×W×C frames bilinearly, with antialiasing, to `packed_shape` if that is "
+        "fixed, and then to `frame_size`."
+    ),
+    "features": "Make float32 features as in training: with `extractor`, if there is one.",
+}
+_FEEDING = (
+    "Give an episode's latest steps, at most `window`: the graph standardises them. If it takes "
+    "previous_actions, is_first marks the steps that have none."
+)
 
 
 class PolicyRecipe(Recipe):
@@ -177,8 +188,12 @@ class PolicyRecipe(Recipe):
             inputs=inputs,
             outputs=(output,),
             dynamic_axes={name: {0: "batch", 1: "steps"} for name in [*inputs, output]},
+            preprocessing=f"{_PREPARING[settings.inputs]} {_FEEDING}",
+            decoding="Take the last step: logits of `action_names`, or an action as recorded.",
             metadata={
                 "window": settings.window,
+                "packed_shape": [size or None for size in settings.input_shape],
+                "frame_size": settings.frame_size or None,
                 "action_names": names,
                 "extractor": json.loads(settings.extractor or "null"),
             },
