@@ -1,5 +1,6 @@
 """What all commands share: error handling, logging and printing."""
 
+import io
 import json
 import logging
 import math
@@ -49,6 +50,11 @@ class Commands(click.Group):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.context_settings = {"help_option_names": ["-h", "--help"], "show_default": True}
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # On Windows, a pipe has only a code page.
+            sys.stdout.reconfigure(errors="backslashreplace")
+        return super().main(*args, **kwargs)
 
     def invoke(self, ctx: click.Context) -> Any:
         log = logging.getLogger("shardline")
