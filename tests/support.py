@@ -58,6 +58,18 @@ def start(*arguments):
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 
+def install(wheel, target):
+    """Gives an environment in which `python -S` finds the wheel's modules, not the checkout's."""
+    pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--no-compile"]
+    subprocess.run([*pip, "--target", target, wheel], check=True, capture_output=True)
+    # Without `site`, the editable install is not seen, and its dependencies are added by hand.
+    libraries = [path for path in sys.path if path.endswith("-packages")]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(target), *libraries])}
+    where = [sys.executable, "-B", "-S", "-c", "import shardline.pipeline as p; print(p.__file__)"]
+    assert str(target) in subprocess.check_output(where, env=environment, cwd=target, text=True)
+    return environment
+
+
 def wait_until(condition, process):
     deadline = time.monotonic() + 120
     while not condition():

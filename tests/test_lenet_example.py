@@ -1,7 +1,6 @@
 """The docs' example, outside the checkout, against the wheel."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -10,7 +9,7 @@ import tarfile
 import pytest
 from PIL import Image, ImageDraw, ImageFont
 
-from tests.support import BACKENDS, ROOT, image_file, real_data, wait_until
+from tests.support import BACKENDS, ROOT, image_file, install, real_data, wait_until
 
 EXAMPLE = ROOT / "docs" / "examples" / "lenet.py"
 
@@ -19,23 +18,7 @@ EXAMPLE = ROOT / "docs" / "examples" / "lenet.py"
 def installed(wheel, tmp_path_factory):
     """The `shardline` command, with the checkout's own modules out of its sight."""
     target = tmp_path_factory.mktemp("installed")
-    pip = [
-        sys.executable,
-        "-m",
-        "pip",
-        "install",
-        "--no-deps",
-        "--no-index",
-        "--target",
-        target,
-        wheel,
-    ]
-    subprocess.run(pip, check=True, capture_output=True)
-    # Without `site`, the editable install is not seen, and its dependencies are added by hand.
-    libraries = [path for path in sys.path if path.endswith("-packages")]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(target), *libraries])}
-    where = [sys.executable, "-S", "-c", "import shardline.pipeline as p; print(p.__file__)"]
-    assert str(target) in subprocess.check_output(where, env=environment, cwd=target, text=True)
+    environment = install(wheel, target)
 
     def start(folder, arguments):
         command = [sys.executable, "-S", target / "bin" / "shardline", *arguments.split(), "--json"]
