@@ -322,7 +322,6 @@ def test_the_report_says_whether_dali_agrees():
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 def test_work_that_is_queued_on_a_gpu_counts_as_the_models(tmp_path):
     (tmp_path / "my.py").write_text(RECIPE + BUSY_GPU)
     pictures(encoding="png")
@@ -334,7 +333,6 @@ def test_work_that_is_queued_on_a_gpu_counts_as_the_models(tmp_path):
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 @needs_dali
 def test_dali_on_a_gpu_agrees_with_the_native_backend():
     pictures(encoding="png")
