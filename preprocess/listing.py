@@ -1,6 +1,8 @@
 """A job's list of inputs, kept in a temporary Arrow file so that millions take no memory."""
 
+import logging
 import os
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
@@ -21,6 +23,8 @@ FILE_COLUMNS = [("source", pa.string()), ("path", pa.binary()), ("size", pa.int6
 
 _CHUNK = 1024
 _FOLDER_PREFIX = "shardline-listing-"
+
+_log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -58,6 +62,8 @@ def with_progress(rows: Iterable[Any], unit: str = " samples") -> Iterable[Any]:
 
 
 def absolute_sources(sources: Iterable[Path]) -> list[Path]:
+    if sys.getfilesystemencoding() == "ascii":
+        _log.warning("In this locale only ASCII file names are understood. Set PYTHONUTF8=1.")
     paths = list(dict.fromkeys(Path(os.path.abspath(source)) for source in sources))
     if missing := [path for path in paths if not path.exists()]:
         raise ShardlineError(f"{missing[0]} does not exist.")

@@ -82,8 +82,10 @@ def _parse(folder: Path, line: str) -> tuple[Path, int, str, str, float | None]:
         name, takeover = str(record["图片号"]), record.get("结束")
         entry = (int(np.int64(name)), str(record["移动操作"]), str(record["动作操作"]))
         takeover = None if takeover is None else float(takeover)
-    except (ValueError, TypeError, LookupError, OverflowError) as error:
-        raise ShardlineError(f"the log has a bad line: {type(error).__name__} {error}") from error
+    except KeyError as error:
+        raise ShardlineError(f"the log has a bad line: it lacks {error}") from error
+    except (ValueError, TypeError, OverflowError) as error:
+        raise ShardlineError(f"the log has a bad line: {error}") from error
     paths = (folder / f"{name}.{suffix}" for suffix in ("jpg", "JPG", "jpeg", "png"))
     if (frame := next(filter(os.path.isfile, paths), None)) is None:
         raise ShardlineError(f"a frame is missing: {name}.jpg")

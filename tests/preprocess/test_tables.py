@@ -149,6 +149,30 @@ def test_what_is_unclear_is_named(table, kind, content, message):
     assert message in pack(kind, table, content.format(*FILES), status=1)[1]
 
 
+def test_a_locale_without_utf8_is_pointed_out(table, monkeypatch):
+    monkeypatch.setattr("sys.getfilesystemencoding", lambda: "ascii")
+    assert "PYTHONUTF8=1" in pack("words", table, f"{FILES[2]},a")[1]
+
+
+@pytest.mark.parametrize(
+    ("kind", "content", "message"),
+    [
+        ("words", "{0} a\n{1} b\n" + "9" * 900_000 + ".png c", "1 of 3 were rejected"),
+        ("words", '{{"file": "{0}", "text": "\\ud800"}}', "1 of 1 were rejected"),
+        ("words", '{{"file": "\\u0000.png", "text": "a"}}', "are not in or near"),
+        ("episodes", "frame,action\n1e99999999999999999999,0", "a frame is missing"),
+        ("episodes", "image,action\n" + "x" * 5000 + ".png,0", "a frame is missing"),
+        ("episodes", "image,action\n{0}," + "9" * 5000, "not finite"),
+        ("episodes", "image,action\n{0}," + "x" * 1001, "over 1,000 characters"),
+        ("episodes", "image,action\n{0}," + "x" * 140_000, "line 2: field larger than"),
+        ("stereo", "{0}," + "x" * 5000 + ".png", "1 of 1 were rejected"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_absurd_values_are_refused_plainly(table, kind, content, message):
+    assert message in pack(kind, table, content.format(*FILES), status=1)[1]
+
+
 def test_codes_with_leading_zeros_are_names(table):
     data, notes = pack("episodes", table, "image,buttons\n{},0010\n{},1000".format(*FILES))
     assert data.fields["actions"].names == ("0010", "1000")
