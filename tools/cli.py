@@ -11,7 +11,7 @@ from .common import Commands
 _COMMANDS = {
     "pack": (".packing", "pack_shards"),
     "info": (".inspection.summary", "info"),
-    "verify": (".inspection.summary", "verify"),
+    "verify": (".inspection.verifying", "verify"),
     "stats": (".inspection.commands", "stats"),
     "head": (".inspection.commands", "head"),
     "show": (".inspection.commands", "show"),

@@ -11,7 +11,8 @@ import torch
 from ..pipeline.errors import ShardlineError
 from .building import add_advice, build_state
 from .hardware import choose_device, keep_freed_memory
-from .lineage.recording import Recording, describe_failure, describe_origin
+from .lineage.descriptions import describe_failure, describe_origin
+from .lineage.recording import Recording
 from .lineage.trainer_runs import start_recording
 from .planning import Plan, Request, plan_run
 from .ranks import join_ranks

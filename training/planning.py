@@ -13,7 +13,7 @@ from ..pipeline.files import hash_file
 from ..pipeline.transforms.base import describe_transform
 from .data import RunData, choose_data
 from .hardware import choose_precision, default_threads
-from .lineage.recording import describe_data
+from .lineage.descriptions import describe_data
 from .ranks import Ranks
 from .recipe import Recipe
 from .recipes import recipe_file, recipe_name

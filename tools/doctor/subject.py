@@ -20,7 +20,7 @@ from ...pipeline.units import usable_cores
 from ...training.building import build_state
 from ...training.data import RunData
 from ...training.hardware import choose_device, choose_precision, keep_freed_memory
-from ...training.lineage.rows import read_run, reading
+from ...training.lineage.records import read_run, reading
 from ...training.lineage.tracing import Trace, recorded_feeds
 from ...training.planning import Plan, Request, plan_run
 from ...training.ranks import Ranks

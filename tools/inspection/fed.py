@@ -13,7 +13,7 @@ from ...pipeline.errors import ShardlineError
 from ...pipeline.format.fields import is_reserved
 from ...pipeline.format.index import SOURCE
 from ...pipeline.transforms.base import StockTransform
-from ...training.lineage.rows import reading
+from ...training.lineage.records import reading
 from ...training.lineage.tracing import FedStep, dataset_names, recorded_feeds
 from ...training.recipe import Recipe
 from ...training.recipes import RECIPES, built_in_recipe, recipe_name

@@ -13,7 +13,7 @@ from ...pipeline.format.fields import ENCODINGS
 from ...pipeline.remote.urls import Place, Url
 from ...pipeline.units import parse_bytes, usable_cores
 from ..common import PATH, PLACE, POSITIVE, Decorator, json_option, options, print_report
-from ..inspection import print_summary
+from ..inspection.summary import print_summary
 
 if TYPE_CHECKING:
     from ...preprocess.job import Job

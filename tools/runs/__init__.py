@@ -2,8 +2,11 @@
 
 import click
 
-from .comparing import diff, importance, list_runs
-from .editing import annotate, import_runs
+from .comparing import diff
+from .editing import annotate
+from .importing import import_runs
+from .listing import list_runs
+from .ranking import importance
 from .showing import show
 from .tracing import trace
 

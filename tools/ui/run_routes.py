@@ -9,7 +9,8 @@ from ...training.lineage.columns import all_columns, default_columns
 from ...training.lineage.filters import parse_value
 from ...training.lineage.importance import METHODS, rank_parameters
 from ...training.lineage.listing import select_rows
-from ...training.lineage.rows import Row, is_score, read_row, read_run
+from ...training.lineage.records import read_run
+from ...training.lineage.rows import Row, is_score, read_row
 from ..tables import to_csv
 from .catalogue import Catalogue
 from .curves import curves_of

@@ -13,9 +13,7 @@ from ...pipeline import Dataset, Loader
 from ...pipeline.errors import ShardlineError
 from ...pipeline.remote.urls import local_path
 from ..run_folder import RunFolder
-from .feeds import describe_graph, record_feed
-from .recording import (
-    Recording,
+from .descriptions import (
     describe_data,
     describe_failure,
     describe_origin,
@@ -23,6 +21,8 @@ from .recording import (
     describe_training,
     plain,
 )
+from .feeds import describe_graph, record_feed
+from .recording import Recording
 
 _Place = str | os.PathLike[str]
 _BY = "Run"

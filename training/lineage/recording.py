@@ -1,19 +1,12 @@
 """Keep a run's record, for the trainer and for anyone's own loop alike."""
 
-import json
-import math
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ...pipeline.errors import ShardlineError
-from ...pipeline.files import hash_file
-from ..run_folder import RunFolder, find_weights, run_of_weights
+from ..run_folder import RunFolder
 from .environment import describe_environment
-
-if TYPE_CHECKING:
-    from ...pipeline import Dataset
 
 
 class Recording:
@@ -55,70 +48,3 @@ class Recording:
 
 def _is_training(line: Mapping[str, Any], outcome: Mapping[str, Any]) -> bool:
     return line.get("kind") == "train" and "loss" in line and line["step"] <= outcome["step"]
-
-
-def describe_training(model: Any, optimizer: Any, loss_function: Any) -> dict[str, Any]:
-    """Each may be the object itself, its name, or None."""
-    training = {
-        "network": _name(getattr(model, "module", model) if _is_wrapper(model) else model),
-        "optimizer": _name(optimizer),
-        "loss_function": _name(loss_function),
-    }
-    if groups := getattr(optimizer, "param_groups", None):
-        # A scheduler has moved "lr" by now, and keeps the first value beside it.
-        training["learning_rate"] = plain(groups[0].get("initial_lr", groups[0]["lr"]))
-        options = getattr(optimizer, "defaults", {}).items()
-        training["optimizer_options"] = plain({key: x for key, x in options if key != "lr"})
-    return training
-
-
-def describe_parallelism(ranks: int) -> dict[str, Any]:
-    return {"parallel_mode": "data_parallel" if ranks > 1 else "stand_alone", "device_num": ranks}
-
-
-def describe_data(data: "Dataset") -> dict[str, Any]:
-    path = " + ".join(str(pack.folder) for pack in data._store.packs)  # A mix has several.
-    return {"path": path, "fingerprint": data.fingerprint, "samples": len(data)}
-
-
-def describe_origin(init: Path) -> dict[str, Any]:
-    """The very file that a run started from: a run folder's weights change as it goes on."""
-    if not (weights := find_weights(init).resolve()).is_file():
-        raise ShardlineError(f"{init} does not exist.")
-    parent = run_of_weights(weights)
-    return {
-        "path": str(init.resolve()),
-        "weights": str(weights),
-        "hash": hash_file(weights),
-        "run": parent and str(parent.path),
-    }
-
-
-def describe_failure(error: BaseException) -> dict[str, Any]:
-    if isinstance(error, KeyboardInterrupt):
-        return {"status": "stopped"}
-    text = str(error) if isinstance(error, ShardlineError) else f"{type(error).__name__}: {error}"
-    return {"status": "failed", "error": text}
-
-
-def plain(value: Any) -> Any:
-    """As JSON holds it: tensors become numbers or lists, NaN null, and other objects text."""
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {str(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
-    return json.loads(json.dumps(value, default=str))
-
-
-def _is_wrapper(model: object) -> bool:
-    return type(model).__name__ in ("DataParallel", "DistributedDataParallel")
-
-
-def _name(thing: object) -> str | None:
-    if thing is None or isinstance(thing, str):
-        return thing
-    return str(getattr(thing, "__name__", type(thing).__name__))

@@ -19,7 +19,7 @@ from ...pipeline.packs import Pack
 from ...pipeline.remote.urls import Place, Url, place_of
 from ..run_folder import RunFolder
 from .feeds import WEIGHTS
-from .rows import read_run, reading
+from .records import read_run, reading
 
 _CHUNK = 1 << 20  # Positions at a time.
 _MAX_STEPS = 1 << 48

@@ -10,8 +10,9 @@ from ..planning import Plan
 from ..recipes import recipe_file
 from ..run_folder import RunFolder, run_of_weights
 from ..state import TrainingState
+from .descriptions import describe_data, describe_parallelism, describe_training, plain
 from .feeds import describe_graph, record_feed
-from .recording import Recording, describe_data, describe_parallelism, describe_training, plain
+from .recording import Recording
 
 _log = logging.getLogger(__name__)
 
