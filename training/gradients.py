@@ -15,6 +15,7 @@ from .hardware import autocast
 from .ranks import Ranks
 from .readback import Number, number, read_later
 from .state import TrainingState
+from .stopping import StopRequest
 from .tallies import tally
 
 
@@ -34,7 +35,7 @@ class Gradients:
         # More than `accumulate`, if the run has come to fewer ranks.
         self._pieces = -(-state.loader._global_batch // ranks.size // self._settings.batch_size)
 
-    def compute(self, batch: Batch, signal: int) -> Callable[[], list[float]]:
+    def compute(self, batch: Batch, stop: StopRequest) -> Callable[[], list[float]]:
         """The result reads the ranks' summed loss, count, samples and signals, then the norm."""
         state, ranks = self._state, self._ranks
         self._seed_step()
@@ -42,7 +43,7 @@ class Gradients:
             parameter.grad = None
         loss_sum, own_total, own_count, accumulated = self._accumulate(batch)
         real_rows = int(np.count_nonzero(batch["index"].numpy() >= 0))
-        sums = ranks.sum_on_device([own_total, own_count, real_rows, signal])
+        sums = ranks.sum_on_device([own_total, own_count, real_rows, stop.signal])
         # Gradients are averaged over ranks, so this gives the mean over the global batch.
         count = 1 if self._recipe._minimises_sum else sums[1]
         factor = ranks.size / (count + (count == 0))

@@ -84,7 +84,7 @@ class Trainer:
         self._run.prune_checkpoints(self._settings.keep_checkpoints, protected)
 
     def _step(self, batch: Batch, stop: StopRequest) -> None:
-        figures = self._gradients.compute(batch, stop.signal)
+        figures = self._gradients.compute(batch, stop)
         self._unread.append((self._state.step + 1, batch["index"], figures))
         self._read_figures(leave=steps_ahead(self._ranks.device))
         self._gradients.apply()

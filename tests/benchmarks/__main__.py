@@ -3,8 +3,22 @@
 import sys
 from importlib import import_module
 
-SUITES = ["words", "packing", "synth", "stereo", "windows", "chars", "streaming", "scale", "runs"]
+SUITES = [
+    "loaders",
+    "recipes",
+    "start",
+    "packing",
+    "synth",
+    "stereo",
+    "windows",
+    "chars",
+    "streaming",
+    "scale",
+    "runs",
+]
 
+if sys.argv[1:2] == ["words"]:
+    sys.argv[1] = "loaders"
 suite = sys.argv.pop(1) if sys.argv[1:] and sys.argv[1] in SUITES else SUITES[0]
 if {"-h", "--help"} & set(sys.argv):
     print(f"The suites are {', '.join(SUITES)}. This is {suite}.\n")

@@ -13,21 +13,23 @@ _FFCV = [
     "ffcv==1.0.2",
     "assertpy==1.1",
     "opencv-python-headless==5.1.0.95",
-    "psutil>=5",
     "terminaltables==3.1.10",
 ]
 _LITDATA = [
     *("litdata==0.2.76", "lightning-utilities", "tifffile", "obstore"),
     *("boto3==1.43.117", "s3transfer", "requests", "certifi", "charset-normalizer"),
 ]
-_DEBIAN_PACKAGES = ["g++", "libopencv-dev", "libturbojpeg0-dev", "pkg-config"]
+_SPDL = ["spdl==0.8.0", "spdl_core==0.8.0", "spdl_io==0.8.0"]
+_DEBIAN_PACKAGES = ["ffmpeg", "g++", "libopencv-dev", "libturbojpeg0-dev", "pkg-config"]
 
 
-def install_ffcv():
+def install_peers():
     if shutil.which("apt-get") and os.geteuid() == 0 and _run("dpkg", "-s", *_DEBIAN_PACKAGES):
         _run("apt-get", "update")
         _run("apt-get", "install", "-y", "--no-install-recommends", *_DEBIAN_PACKAGES)
     _install("FFCV", _FFCV, f"On Debian it needs: {' '.join(_DEBIAN_PACKAGES)}")
+    _install("SPDL", _SPDL)
+    install_litdata()
 
 
 def install_litdata():

@@ -1,6 +1,7 @@
 """The cost volume against plain PyTorch, and augmented crops against Pillow with a DataLoader."""
 
 import json
+import random
 import statistics
 import sys
 import time
@@ -34,17 +35,18 @@ def plain_costs(left, right):
             [0.299, 0.587, 0.114],
             [-0.14714119, -0.28886916, 0.43601035],
             [0.61497538, -0.51496512, -0.10001026],
-        ]
+        ],
+        device=left.device,
     )
     pair = functional.avg_pool2d(torch.stack([left, right]).permute(0, 3, 1, 2) / 255, 2)
     luma, u, v = torch.einsum("kc,nchw->knhw", to_yuv, pair).contiguous()
     _, height, width = luma.shape
     padded = functional.pad(luma, (2, 2, 2, 2), value=torch.inf)
-    codes = torch.zeros(luma.shape, dtype=torch.int32)
+    codes = torch.zeros_like(luma, dtype=torch.int32)
     for y, x in np.ndindex(5, 5):
         if (y, x) != (2, 2):
             codes = codes * 2 + (luma >= padded[:, y : y + height, x : x + width])
-    costs = torch.empty(128, 3, height, width)
+    costs = luma.new_empty(128, 3, height, width)
     for d in range(128):
         bits = codes[0, :, d:] ^ codes[1, :, : width - d]
         bits -= (bits >> 1) & 0x555555
@@ -54,16 +56,16 @@ def plain_costs(left, right):
         costs[d, 1, :, d:] = (u[0, :, d:] - u[1, :, : width - d]).abs()
         costs[d, 2, :, d:] = (v[0, :, d:] - v[1, :, : width - d]).abs()
         costs[d, :, :, :d] = costs[d, :, :, d : d + 1]
-    costs -= torch.tensor([11.08282948, 0.02175535, 0.02679042])[:, None, None]
-    costs *= torch.tensor([0.1949711, 35.91432953, 26.79782867])[:, None, None]
+    costs -= luma.new_tensor([11.08282948, 0.02175535, 0.02679042])[:, None, None]
+    costs *= luma.new_tensor([0.1949711, 35.91432953, 26.79782867])[:, None, None]
     return costs.flatten(0, 1)
 
 
 class PillowCrops(torch.utils.data.Dataset):
     """Like ours, it scales only the box that becomes the crop."""
 
-    def __init__(self, pairs):
-        self.pairs = pairs
+    def __init__(self, pairs, crop=CROP, scale=(1, 1.5)):
+        self.pairs, self.crop, self.scale = pairs, crop, scale
 
     def __len__(self):
         return EPOCH
@@ -71,14 +73,15 @@ class PillowCrops(torch.utils.data.Dataset):
     def __getitem__(self, index):
         pair = self.pairs[index % len(self.pairs)]
         left, right, truth = map(Image.open, (pair.left, pair.right, pair.disparity))
-        height, width = (round(size / (1 + 0.5 * torch.rand(()).item())) for size in CROP)
+        crop = self.crop
+        height, width = (round(size / random.uniform(*self.scale)) for size in crop)
         y = torch.randint(left.height - height + 1, ()).item()
         x = torch.randint(left.width - width + 1, ()).item()
 
         def cropped(image, method):
-            return np.array(image.resize(CROP[::-1], method, (x, y, x + width, y + height)))
+            return np.array(image.resize(crop[::-1], method, (x, y, x + width, y + height)))
 
-        disparity = cropped(truth, Image.Resampling.NEAREST) * np.float32(CROP[1] / width / 256)
+        disparity = cropped(truth, Image.Resampling.NEAREST) * np.float32(crop[1] / width / 256)
         disparity[disparity == 0] = np.nan
         return {
             "left": cropped(left.convert("RGB"), Image.Resampling.BILINEAR),

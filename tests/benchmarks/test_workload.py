@@ -1,27 +1,42 @@
 """The benchmark must notice a loader that is fast because it is wrong."""
 
+from xml.etree import ElementTree
+
 import pytest
 
 from tests.benchmarks import ours
-from tests.benchmarks.workload import STORAGES, Crops
+from tests.benchmarks.chart import chart
+from tests.benchmarks.workload import TITLES, Workload, make_crops, make_photos
 
 
 @pytest.fixture(scope="module")
-def crops(tmp_path_factory):
-    return Crops.make(tmp_path_factory.mktemp("bench"), 200)
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bench")
+    make_crops(folder, 200, ["raw", "jpeg", "source"])
+    make_photos(folder, 70)
+    return folder
 
 
-@pytest.mark.parametrize("storage", STORAGES)
+@pytest.mark.parametrize("storage", TITLES)
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda batches: batches[:-1], "each crop once"),
-        (lambda batches: [(x, n.roll(1)) for x, n in batches], "grey levels"),
+        (lambda batches: batches[:-1], "each sample once"),
+        (lambda batches: [(x, n.roll(1)) for x, n in batches], "a crop"),
+        (lambda batches: [(x * 0, n) for x, n in batches], "a crop"),
         (lambda batches: [(x.half(), n) for x, n in batches], "float16"),
     ],
 )
-def test_the_check_passes_our_loader_and_fails_a_wrong_one(crops, storage, spoil, message):
-    batches = list(ours.native(crops, storage, 1)())
-    crops.check(batches, storage)
+def test_the_check_passes_our_loader_and_fails_a_wrong_one(folder, storage, spoil, message):
+    work = Workload(folder, storage, 1)
+    batches = list(ours.native(work)())
+    work.check(batches)
     with pytest.raises(ValueError, match=message):
-        crops.check(spoil(batches), storage)
+        work.check(spoil(batches))
+
+
+def test_the_charts_bars_are_in_proportion_and_leave_out_a_missing_peer():
+    rates = {"Shardline": 100, "Faster": 200, "Absent": None, "Limit: a bare kernel": 900}
+    rows = [{"loader": k, "samples_per_second": v, "problem": not v} for k, v in rates.items()]
+    panel = ElementTree.fromstring(chart({"A & B": rows})).find("{*}g")
+    assert [float(bar.get("width")) for bar in panel.findall("{*}rect")] == [250, 125]

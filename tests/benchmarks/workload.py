@@ -1,82 +1,151 @@
-"""The word workload: the same crops for every loader, and a check of what each delivers."""
+"""The same samples for every loader, and a check of what each delivers."""
 
 import io
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 
 import numpy as np
+import torch
 from PIL import Image
 
 from shardline.pipeline import Dataset, Field, Writer
 from shardline.pipeline.images import fit_image
+from shardline.pipeline.reading import read_stored
 from shardline.preprocess.crops import CropFormat
 from shardline.preprocess.synth.job import synth_words_job
 
-BATCH_SIZE = 192
-SIZE = (32, 100)
+SIZE = (32, 100)  # Of a word crop.
 MEAN = STD = 127.5
+PHOTO, PHOTO_CROP = (375, 500), 224
 
-# How crops are stored, and the mean error in grey levels that a right delivery stays under.
-STORAGES = {"raw": 0.001, "jpeg": 8, "source": 4}
-TITLES = {"raw": "raw", "jpeg": "JPEG at final size", "source": "source JPEG, resized at load"}
+TITLES = {
+    "raw": "Word crops, raw",
+    "jpeg": "Word crops, JPEG at final size",
+    "source": "Word crops, source JPEG resized at load",
+    "photos": "Photographs, random resized crop and flip",
+}
 
-_DISTINCT = 4000  # Drawing is slow. Repeats are stored apart, so they make no loader faster.
+# The mean error in grey levels that a rightly delivered word crop stays under.
+_TOLERANCES = {"raw": 0.001, "jpeg": 8, "source": 4}
+# Making samples is slow. Repeats are stored apart, so they make no loader faster.
+_DISTINCT_CROPS, _DISTINCT_PHOTOS = 4000, 200
 
 
-class Crops:
-    """`source` holds JPEG files of all sizes, and `raw` the same pictures at the final size."""
+@dataclass(frozen=True)
+class Workload:
+    """Word crops arrive as normalised float32, and photographs as uint8; both N×3×H×W."""
 
-    def __init__(self, folder):
-        self.folder = folder
-        self.raw = Dataset(folder / "raw")
+    folder: Path
+    storage: str
+    threads: int
+    device: str = "cpu"
+
+    @cached_property
+    def data(self):
+        return Dataset(self.folder / self.storage)
+
+    @property
+    def is_photos(self):
+        return self.storage == "photos"
+
+    @property
+    def batch_size(self):
+        return 64 if self.is_photos else 192
 
     def __len__(self):
-        return len(self.raw)
+        return len(self.data)
 
-    @staticmethod
-    def make(folder, count, storages=None):
-        job = synth_words_job(min(count, _DISTINCT), CropFormat("source"))
-        drawn = []
-        for sample in job.load(range(len(job))):
-            image, file = Image.open(io.BytesIO(sample.values["image"])), io.BytesIO()
-            width = round(image.width * 31 / image.height)  # MJSynth's crops are 31 pixels high.
-            image.resize((width, 31)).save(file, "JPEG", quality=90)
-            drawn.append(
-                (file.getvalue(), fit_image(Image.open(file), SIZE), sample.values["text"])
-            )
-        for name, encoding, container in [
-            *((storage, storage, "webdataset") for storage in STORAGES),
-            ("arrow", "raw", "arrow"),
-        ]:
-            if storages and name not in storages:
-                continue
-            fields = {"image": Field("image", encoding=encoding)}
-            with Writer(folder / name, fields, format=container, shard_size="64MB") as writer:
-                for number in range(count):
-                    file, pixels, text = drawn[number % len(drawn)]
-                    writer.write({"image": file if encoding == "source" else pixels, "text": text})
-        return Crops(folder)
-
-    def stored(self, storage):
-        """Each crop's bytes as Shardline stores them, for a peer to store in its own way."""
-        from shardline.pipeline.reading import read_stored
-
-        data = Dataset(self.folder / storage)
+    def stored(self):
+        """Each image's bytes as Shardline stores them, for a peer to store in its own way."""
+        data = Dataset(self.folder / self.storage)
         for start in range(0, len(data), 1000):
             lease = data._lease(np.arange(start, min(len(data), start + 1000)))
             yield from (piece.tobytes() for piece in read_stored(lease, "image"))
 
-    def check(self, batches, storage):
-        """Raise unless an epoch has every crop, shuffled, as normalised float32 N×3×H×W."""
+    def check(self, batches):
+        """Raise unless an epoch has every sample once, shuffled, with the right pixels."""
+        dtype, size = (np.uint8, [PHOTO_CROP] * 2) if self.is_photos else (np.float32, SIZE)
+        check_pixels = _photo_check(self.folder) if self.is_photos else self._crop_check()
         order = []
         for images, numbers in batches:
-            images, numbers = np.asarray(images), np.asarray(numbers).ravel().tolist()
-            if (images.dtype, images.shape) != (np.float32, (len(numbers), 3, *SIZE)):
+            images = torch.as_tensor(images).cpu().numpy()
+            numbers = np.asarray(numbers).ravel()
+            if (images.dtype, images.shape) != (dtype, (len(numbers), 3, *size)):
                 raise ValueError(f"a batch is {images.dtype} {images.shape}")
-            expected = np.stack([self.raw[number]["image"] for number in numbers])
-            errors = np.abs(images.transpose(0, 2, 3, 1) * STD + MEAN - expected).mean((1, 2, 3))
-            if not errors.max() < STORAGES[storage]:
-                raise ValueError(f"a crop is {errors.max():.2f} grey levels from what it should be")
-            order += numbers
+            check_pixels(images.transpose(0, 2, 3, 1), numbers)
+            order += numbers.tolist()
         if sorted(order) != list(range(len(self))):
-            raise ValueError("an epoch does not have each crop once")
+            raise ValueError("an epoch does not have each sample once")
         if order == sorted(order):
             raise ValueError("an epoch is not shuffled")
+
+    def _crop_check(self):
+        expected = np.load(self.folder / "crops.npy", "r")
+
+        def check(images, numbers):
+            errors = np.abs(images * STD + MEAN - expected[numbers % len(expected)])
+            if not (worst := errors.mean((1, 2, 3)).max()) < _TOLERANCES[self.storage]:
+                raise ValueError(f"a crop is {worst:.2f} grey levels from what it should be")
+
+        return check
+
+
+def make_crops(folder, count, storages):
+    """`source` holds JPEG files of all widths, and the others those pictures at the final size."""
+    job = synth_words_job(min(count, _DISTINCT_CROPS), CropFormat("source"))
+    drawn = []
+    for sample in job.load(range(len(job))):
+        image, file = Image.open(io.BytesIO(sample.values["image"])), io.BytesIO()
+        width = round(image.width * 31 / image.height)  # MJSynth's crops are 31 pixels high.
+        image.resize((width, 31)).save(file, "JPEG", quality=90)
+        drawn.append((file.getvalue(), fit_image(Image.open(file), SIZE), sample.values["text"]))
+    np.save(folder / "crops.npy", [pixels for _, pixels, _ in drawn])
+    for name in storages:
+        encoding, container = ("raw", "arrow") if name == "arrow" else (name, "webdataset")
+        fields = {"image": Field("image", encoding=encoding)}
+        with Writer(folder / name, fields, format=container, shard_size="64MB") as writer:
+            for number in range(count):
+                file, pixels, text = drawn[number % len(drawn)]
+                writer.write({"image": file if encoding == "source" else pixels, "text": text})
+
+
+def make_photos(folder, count):
+    """Parts of scikit-learn's two photographs, each turned to hues of its own."""
+    from sklearn.datasets import load_sample_images
+
+    originals, rng = load_sample_images().images, np.random.default_rng(0)
+    files, palettes = [], []
+    for number in range(min(count, _DISTINCT_PHOTOS)):
+        original = originals[number % 2]
+        top, left = rng.integers(np.subtract(original.shape[:2], PHOTO))
+        part = Image.fromarray(original[top:, left:][: PHOTO[0], : PHOTO[1]])
+        hsv, file = np.array(part.convert("HSV")), io.BytesIO()
+        hsv[..., 0] += rng.integers(256, dtype=np.uint8)
+        Image.frombytes("HSV", part.size, hsv.tobytes()).convert("RGB").save(
+            file, "JPEG", quality=90
+        )
+        files.append(file.getvalue())
+        palettes.append(np.bincount(_colours(np.asarray(Image.open(file))).ravel(), None, 4096) > 0)
+    np.save(folder / "palettes.npy", palettes)
+    fields = {"image": Field("image", encoding="source")}
+    with Writer(folder / "photos", fields, shard_size="64MB") as writer:
+        for number in range(count):
+            writer.write({"image": files[number % len(files)], "label": number})
+
+
+def _colours(pixels):
+    return (pixels >> 4) @ np.array([256, 16, 1])
+
+
+def _photo_check(folder):
+    """Each loader draws its own boxes, so a crop is known by having its photograph's colours."""
+    palettes = np.load(folder / "palettes.npy")
+
+    def check(images, numbers):
+        colours = _colours(images[:, ::8, ::8]).reshape(len(images), -1)
+        known = palettes[numbers[:, None] % len(palettes), colours]
+        if known.mean(axis=1).min() < 0.9 or not np.ptp(colours, axis=1).any():
+            raise ValueError("a crop does not have the colours of its photograph")
+
+    return check
