@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 Integers = NDArray[np.int64]
 Bytes = NDArray[np.uint8]
 
+LINE_FLOATS = 16  # In a cache line.
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -68,9 +70,29 @@ def _copy_memory(typing_context: Any, target: Any, source: Any, size: Any) -> An
     return types.void(types.int64, types.int64, types.int64), generate
 
 
+def _stream(typing_context: Any, source: Any, target: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        vector = ir.VectorType(ir.FloatType(), LINE_FLOATS).as_pointer()
+        source, target = (builder.inttoptr(address, vector) for address in arguments)
+        store = builder.store(builder.load(source, align=4), target, align=4 * LINE_FLOATS)
+        store.set_metadata("nontemporal", builder.module.add_metadata([cgutils.int32_t(1)]))
+
+    return types.void(types.uint64, types.uint64), generate
+
+
+def _fence(typing_context: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.fence("seq_cst")
+
+    return types.void(), generate
+
+
 copy_memory = intrinsic(_copy_memory)  # By address: target, source, size.
 pointer = intrinsic(_pointer)
 warm_cache = intrinsic(_warm_cache)  # A hint to fetch one cache line. It never faults.
+# Copies a cache line past the cache. A plain store would first read the line from memory.
+stream = intrinsic(_stream)
+fence = intrinsic(_fence)  # Makes streamed lines visible to other threads.
 
 
 @inlined

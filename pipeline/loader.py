@@ -1,7 +1,6 @@
 """Batches in a computed order, with exact resume."""
 
 import logging
-import math
 import operator
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,17 +10,17 @@ from typing import Any, NoReturn
 
 import numpy as np
 import torch
-import torch.distributed
 from numpy.typing import ArrayLike, NDArray
 
 from .backends import Backend, make_backend
 from .backends.windows import WindowBackend
 from .batch import Batch, Transform
+from .bundles import bundle_size, split_bundle
 from .dataset import Dataset
 from .devices import Uploader, resolve_device
 from .errors import ShardlineError, check_version
-from .format.fields import Field
 from .kernels import Integers
+from .loader_arguments import checked_weights, chosen_fields, rank_and_world_size
 from .order import LaneOrder
 from .ordering import blocks_of, default_blocks, make_order
 from .prefetch import prefetch
@@ -31,8 +30,6 @@ from .store import Lease
 from .windows import Windows
 
 STATE_VERSION = 1
-
-_BUNDLE_BYTES, _BUNDLE_BATCHES = 1 << 16, 128
 
 _log = logging.getLogger(__name__)
 
@@ -87,14 +84,14 @@ class Loader:
             raise ShardlineError("transforms= takes a list, even of one transform.")
         if batch_size < 1 or workers < 0:
             raise ShardlineError("batch_size must be at least 1, and workers at least 0.")
-        self._rank, self._world_size = _rank_and_world_size(rank, world_size)
+        self._rank, self._world_size = rank_and_world_size(rank, world_size)
         self._global_batch = operator.index(batch_size) * self._world_size
         self._drop_last = bool(drop_last)
         self._workers = workers
         self._transforms = list(transforms)
         self._device = resolve_device(device)
         self._uploader = Uploader(self._device)
-        self._names = list(_chosen(data, fields))
+        self._names = list(chosen_fields(data, fields))
         self._ordering: dict[str, Any] = {
             "batch_size": self._global_batch,
             "shuffle": not lanes if shuffle is None else bool(shuffle),
@@ -102,7 +99,7 @@ class Loader:
             "replacement": bool(replacement or weights is not None),
             "lanes": bool(lanes),
         }
-        self._weights = _weights(data, weights)
+        self._weights = checked_weights(data, weights)
         self._has_own_blocks = blocks is not None
         chosen = [list(blocks or ())] * max(1, len(data._shares))
         if blocks is None and self._ordering["shuffle"] and not self._ordering["replacement"]:
@@ -127,11 +124,12 @@ class Loader:
     def __iter__(self) -> Iterator[Batch]:
         while starts := self._batch_starts(self._position):
             epoch = self._epoch
-            bundles = (starts[i : i + self._bundle] for i in range(0, len(starts), self._bundle))
             with ExitStack() as stack:
                 order, downloads = self._order, None
                 if self._data._store.has_more_to_fetch():
                     downloads = Downloads(self._data, order, epoch, self._rank, self._world_size)
+                size = self._bundle_size(is_downloading=downloads is not None)
+                bundles = (starts[i : i + size] for i in range(0, len(starts), size))
                 load = partial(self._load, epoch, downloads)
                 loaded = stack.enter_context(closing(prefetch(load, bundles, self._workers)))
                 if downloads:
@@ -203,14 +201,17 @@ class Loader:
         return self._ordering | {"drop_last": self._drop_last, "fields": self._names}
 
     def _use(self, data: Dataset, backend: str) -> None:
-        self._data, fields = data, _chosen(data, self._names)
+        self._data, fields = data, chosen_fields(data, self._names)
         plan = (backend, fields, self._transforms, self._device, self._workers)
         self._backend: Backend | WindowBackend = (
             WindowBackend(data, *plan) if isinstance(data, Windows) else make_backend(*plan)
         )
-        rows = self._global_batch // self._world_size
-        self._bundle = 1 if self._transforms else _bundle_size(fields, rows)
         self._is_on_disk = not data._store.cache and outgrows_memory(data._store.manifest.size)
+
+    def _bundle_size(self, is_downloading: bool = False) -> int:
+        data, rows = self._data, self._global_batch // self._world_size
+        fields = chosen_fields(data, self._names)
+        return bundle_size(data, fields, self._transforms, rows, self._workers, is_downloading)
 
     def _batch_starts(self, position: int) -> range:
         stop = len(self._data) - (self._global_batch - 1 if self._drop_last else 0)
@@ -252,13 +253,12 @@ class Loader:
             raise
         if len(starts) == 1:
             return deque([batch])
-        pieces = [value.split(self._global_batch // self._world_size) for value in batch.values()]
-        return deque(dict(zip(batch, values, strict=True)) for values in zip(*pieces, strict=True))
+        return split_bundle(batch, self._global_batch // self._world_size)
 
     def _announce(self, lease: Lease, samples: Integers) -> None:
         leases = dict.fromkeys(self._names, lease)
         if isinstance(self._data, Windows):
-            steps = self._data._step_fields(_chosen(self._data, self._names))
+            steps = self._data._step_fields(chosen_fields(self._data, self._names))
             leases |= dict.fromkeys(steps, StepLease(lease, self._data._spans(samples), steps))
         for name, own in leases.items():
             if own.fields[name].type in ("array", "image", "bytes"):
@@ -286,54 +286,3 @@ def _refuse(state: Mapping[str, Any], key: str, own: object, same: str) -> NoRet
         f"The loader state has the {key} {state.get(key)}, and this loader has {own}. "
         f"Use the same {same}, or start without the state."
     )
-
-
-def _bundle_size(fields: Mapping[str, Field], batch_size: int) -> int:
-    """Tiny batches are loaded several at once, since each load costs some Python."""
-    size = 0
-    for field in fields.values():
-        if field.type != "number" and (field.fixed_shape is None or field.encoding != "raw"):
-            return 1
-        size += math.prod(field.fixed_shape or ()) * np.dtype(field.dtype).itemsize
-    return max(1, min(_BUNDLE_BATCHES, _BUNDLE_BYTES // (batch_size * (size + 16))))
-
-
-def _chosen(data: Dataset, names: Sequence[str] | None) -> Mapping[str, Field]:
-    if names is None:
-        return data.fields
-    names = [names] if isinstance(names, str) else names
-    if unknown := [name for name in names if name not in data.fields]:
-        raise ShardlineError(
-            f"{data._folder} has no field {unknown[0]!r}. It has {', '.join(data.fields)}."
-        )
-    return {name: data.fields[name] for name in names}
-
-
-def _weights(data: Dataset, weights: str | ArrayLike | None) -> NDArray[np.float64] | None:
-    if weights is None:
-        return None
-    values = data.column(weights).to_numpy() if isinstance(weights, str) else np.asarray(weights)
-    what = f"The weights in {weights!r}" if isinstance(weights, str) else "The weights"
-    if values.dtype.kind not in "biuf" or values.shape != (len(data),):
-        raise ShardlineError(f"{what} must be {len(data):,} numbers, one for each sample.")
-    values = np.ascontiguousarray(values, np.float64)
-    if len(bad := np.flatnonzero(~np.isfinite(values) | (values < 0))):
-        raise ShardlineError(
-            f"{what} must be finite and from 0 up; sample {bad[0]} has {values[bad[0]]}."
-        )
-    if not 0 < values.sum() < np.inf:
-        raise ShardlineError(f"{what} add up to {values.sum()}, so nothing can be drawn.")
-    return values
-
-
-def _rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    in_group = torch.distributed.is_available() and torch.distributed.is_initialized()
-    if world_size is None:
-        world_size = torch.distributed.get_world_size() if in_group else 1
-    if rank is None:
-        if world_size > 1 and not in_group:
-            raise ShardlineError("Pass rank= with world_size=, or initialise torch.distributed.")
-        rank = torch.distributed.get_rank() if world_size > 1 else 0
-    if not 0 <= rank < world_size:
-        raise ShardlineError(f"Rank {rank} is outside a world of size {world_size}.")
-    return rank, world_size

@@ -3,12 +3,11 @@
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from ..kernels import Bytes, kernel
+from ..kernels import LINE_FLOATS, Bytes, fence, kernel, stream
 
 Floats = NDArray[np.float32]
 Codes = NDArray[np.uint32]
@@ -22,7 +21,6 @@ SCALES = (0.1949711, 35.91432953, 26.79782867)
 LUMA = (299.0, 587.0, 114.0)
 U = (-0.14714119 / 1020, -0.28886916 / 1020, 0.43601035 / 1020)
 V = (0.61497538 / 1020, -0.51496512 / 1020, -0.10001026 / 1020)
-_LINE = 16  # Floats in a cache line.
 
 
 def _count_bits(typing_context: Any, value: Any) -> Any:
@@ -32,27 +30,7 @@ def _count_bits(typing_context: Any, value: Any) -> Any:
     return types.int32(types.uint32), generate
 
 
-def _stream(typing_context: Any, source: Any, target: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        vector = ir.VectorType(ir.FloatType(), _LINE).as_pointer()
-        source, target = (builder.inttoptr(address, vector) for address in arguments)
-        store = builder.store(builder.load(source, align=4), target, align=4 * _LINE)
-        store.set_metadata("nontemporal", builder.module.add_metadata([cgutils.int32_t(1)]))
-
-    return types.void(types.uint64, types.uint64), generate
-
-
-def _fence(typing_context: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.fence("seq_cst")
-
-    return types.void(), generate
-
-
 count_bits = intrinsic(_count_bits)
-# Copies a cache line past the cache. A plain store would first read the line from memory.
-stream = intrinsic(_stream)
-fence = intrinsic(_fence)  # Makes streamed lines visible to other threads.
 
 
 @kernel
@@ -89,7 +67,7 @@ def fill_costs(
                     code ^ row_codes[at], u - row_us[at], v - row_vs[at]
                 )
             target = costs.ctypes.data + ((start + y) * width + x) * out.nbytes
-            for offset in range(0, out.nbytes, 4 * _LINE):
+            for offset in range(0, out.nbytes, 4 * LINE_FLOATS):
                 stream(out.ctypes.data + offset, target + offset)
     fence()
 

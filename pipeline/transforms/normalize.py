@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 
 from ..batch import Batch
 from ..errors import ShardlineError
-from ..kernels import Integers, kernel, pointer, warm_cache
+from ..kernels import LINE_FLOATS, Integers, fence, kernel, pointer, stream, warm_cache
 from .base import StockTransform
 
 Floats = NDArray[np.float32]
+
+_CACHED_BYTES = 4 << 20  # More than this would leave the CPU's cache before it is read.
 
 
 @dataclass(frozen=True)
@@ -65,13 +67,19 @@ class NormalizeKernel:
 
 @kernel
 def _normalize(addresses: Integers, mean: Floats, scale: Floats, out: Floats) -> None:
-    size = out.shape[1]
+    size, staged = out.shape[1], np.empty_like(mean)
+    is_aligned = out.ctypes.data % 64 == 0 and size % LINE_FLOATS == 0
+    streams = is_aligned and out.nbytes > _CACHED_BYTES
     for i in range(len(addresses)):
         following = addresses[min(i + 1, len(addresses) - 1)]
         for start in range(0, size, len(mean)):
-            target = out[i, start : start + len(mean)]
-            for line in range(0, len(target), 64):  # The CPU cannot foresee a shuffle, but we can.
+            piece = out[i, start : start + len(mean)]
+            for line in range(0, len(piece), 64):  # The CPU cannot foresee a shuffle, but we can.
                 warm_cache(following + start + line)
-            source = numba.carray(pointer(addresses[i] + start), len(target))
-            for j in range(len(target)):
+            source = numba.carray(pointer(addresses[i] + start), len(piece))
+            target = staged if streams else piece
+            for j in range(len(piece)):
                 target[j] = (np.float32(source[j]) - mean[j]) * scale[j]
+            for line in range(0, piece.nbytes if streams else 0, 64):
+                stream(staged.ctypes.data + np.uint64(line), piece.ctypes.data + np.uint64(line))
+    fence()

@@ -1,6 +1,8 @@
 """What the machine can do at best: the bare copy, the bare decoder and the bare read."""
 
+import ctypes
 import gc
+import mmap
 import os
 import threading
 
@@ -95,16 +97,18 @@ def straight_read(work):
 def drop_pages(folder):
     """Take a folder's files out of the page cache, and make sure that they are out."""
     gc.collect()  # Unmaps the last epoch's shards.
+    os.sync()
     for path in filter(os.path.isfile, folder.iterdir()):
-        with path.open("rb", buffering=0) as file:
+        with path.open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-            if path.suffix == ".tar" and _is_cached(file, path.stat().st_size // 2):
-                raise OSError(f"{path} stays in memory. Set TMPDIR to a folder on a disk.")
+    for path in folder.glob("*.tar"):
+        if cached_share(path) > 0.01:
+            raise OSError(f"{path} stays in memory. Set TMPDIR to a folder on a disk.")
 
 
-def _is_cached(file, offset):
-    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
-    try:
-        return os.preadv(file.fileno(), [bytearray(1)], offset, os.RWF_NOWAIT) > 0
-    except BlockingIOError:
-        return False
+def cached_share(path):
+    mapped = np.memmap(path, np.uint8, "r")
+    pages = np.zeros(-(-len(mapped) // mmap.PAGESIZE), np.uint8)
+    failed = ctypes.CDLL(None).mincore(mapped.ctypes, ctypes.c_size_t(len(mapped)), pages.ctypes)
+    assert not failed
+    return (pages & 1).mean()

@@ -77,7 +77,7 @@ def ours(name, folder, runs, steps, device, workers, is_cached=False):
 def plain(name, folder, steps, device, workers):
     recipe_type = named_recipe(name)
     recipe = recipe_type(make_settings(recipe_type.Settings, recipe_type._presets["quick"]))
-    source = folder / "source" if name == "ocr" else find_pairs(folder / "source")
+    source = folder / "source" if name == "ocr" else list(find_pairs(folder / "source"))
     data, loss = getattr(plain_loops, name)(recipe, source)
     rate = plain_loops.steps_per_second(recipe, data, loss, device, workers, steps // 3, steps)
     return {"steps_per_second": rate}

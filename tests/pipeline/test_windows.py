@@ -226,7 +226,7 @@ def test_tiny_batches_loaded_together_equal_those_loaded_alone(data, rank, drop_
     options = {"rank": rank, "world_size": 3, "drop_last": drop_last, "fields": ["actions"]}
     together = Loader(data.windows(2), 2, **options)
     alone = Loader(data.windows(2), 2, transforms=[dict], **options)
-    assert together._bundle > alone._bundle == 1
+    assert together._bundle_size() > alone._bundle_size() == 1
     assert as_lists([*together, *together]) == as_lists([*alone, *alone])
 
 
