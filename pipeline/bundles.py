@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-import torch
 
 from .batch import Batch, Transform
 from .dataset import Dataset

@@ -1,7 +1,7 @@
 """The DALI backend: our order and parameters feed a DALI pipeline."""
 
-import threading
 from collections.abc import Mapping, Sequence
+from queue import LifoQueue
 from typing import Any
 
 import numpy as np
@@ -17,17 +17,17 @@ from ..kernels import Integers
 from ..reading import read_field, read_stored
 from ..store import Lease
 from ..transforms.image_batch import ImageBatch
-from ..transforms.stages import Cut, Stage
+from ..transforms.stages import Cut, Stage, with_mirrors_folded
 from .dali_graph import can_run, define_pipeline, stage_inputs
 from .fusion import Fusion, ImagePlan
 from .native import NativeBackend
 
 
 class DaliBackend:
-    """One pipeline, run a batch at a time, for the uint8 H×W×3 fields.
+    """Pipelines that run a batch at a time, for the uint8 H×W×3 fields.
 
-    The loader's threads prepare and finish other batches meanwhile. So the pipeline holds no
-    position, random state or queued input of its own.
+    So a pipeline holds no position, random state or queued input of its own. On the CPU there are
+    two, so that one decodes while the other is fed. On a GPU each would hold decoders and buffers.
     """
 
     name = "dali"
@@ -39,13 +39,14 @@ class DaliBackend:
         self._threads = max(1, workers)
         self._others = NativeBackend(fusion, torch.device("cpu"), workers)
         self._pool = BufferPool(spare=(workers + 1) * len(fusion.plans))
-        self._lock = threading.Lock()
-        self._pipeline: Any = None
+        self._idle: LifoQueue[Any] = LifoQueue()  # None for one that is not yet defined.
+        for _ in range(2 if self._device_id is None else 1):
+            self._idle.put(None)
 
     def load(self, lease: Lease, seeds: Integers) -> Batch:
         plans, stages = self._fusion.plans, self._fusion.stages(lease, seeds)
         ours = {
-            name: stages.get(name, [])
+            name: with_mirrors_folded(stages.get(name, []))
             for name, plan in plans.items()
             if plan.field.is_rgb and all(map(can_run, stages.get(name, [])))
         }
@@ -62,19 +63,19 @@ class DaliBackend:
         for number, name in enumerate(stages):
             inputs[f"images{number}"], stages[name] = self._feed(lease, name, stages[name])
             inputs |= stage_inputs(number, stages[name])
-        with self._lock:
-            try:
-                if self._pipeline is None or self._pipeline.max_batch_size < len(lease):
-                    chains = [(self._fusion.plans[name], stages[name]) for name in stages]
-                    self._pipeline = define_pipeline(
-                        chains, len(lease), self._threads, self._device_id
-                    )
-                return self._pipeline.run(**inputs)
-            except RuntimeError as error:
-                self._pipeline = None  # One bad sample spoils it for good.
-                for name in stages:
-                    read_field(lease, name)  # Unlike DALI, this names the bad sample.
-                raise ShardlineError(f"DALI could not load a batch: {error}") from error
+        pipeline = self._idle.get()
+        try:
+            if pipeline is None or pipeline.max_batch_size < len(lease):
+                chains = [(self._fusion.plans[name], stages[name]) for name in stages]
+                pipeline = define_pipeline(chains, len(lease), self._threads, self._device_id)
+            return pipeline.run(**inputs)
+        except RuntimeError as error:
+            pipeline = None  # One bad sample spoils it for good.
+            for name in stages:
+                read_field(lease, name)  # Unlike DALI, this names the bad sample.
+            raise ShardlineError(f"DALI could not load a batch: {error}") from error
+        finally:
+            self._idle.put(pipeline)
 
     def _feed(
         self, lease: Lease, name: str, stages: Sequence[Stage]

@@ -1,6 +1,7 @@
 """DALI's operators for an image plan. It is the same graph on the CPU and on a GPU."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,9 @@ def _parameters(stage: Stage) -> dict[str, NDArray[Any]]:
         boxes = stage.boxes.astype(np.int32)
         parameters |= {"start": boxes[:, :2], "shape": boxes[:, 2:]}
     if isinstance(stage, Resample):
-        parameters["size"] = stage.sizes.astype(np.float32)
+        sizes = parameters["size"] = stage.sizes.astype(np.float32)
+        if stage.mirrored is not None:
+            sizes[stage.mirrored, 1] *= -1
     return parameters
 
 
@@ -65,26 +68,15 @@ def _graph(number: int, plan: ImagePlan, stages: Sequence[Stage], on_gpu: bool) 
         layout="HWC" if is_raw else "",
         no_copy=bool(plan.normalize or not is_raw),  # Else the output may alias a reused buffer.
     )
+    steps = [(stage, _sources(number, step, stage)) for step, stage in enumerate(stages)]
     if not is_raw:
-        image = fn.decoders.image(
-            image,
-            device="mixed" if on_gpu else "cpu",
-            output_type=types.RGB,
-            adjust_orientation=False,
-            jpeg_fancy_upsampling=True,
-        )
+        box = {}
+        if steps and isinstance(stages[0], Resample) and stages[0].boxes is not None:
+            box = {key: steps[0][1].pop(key) for key in ("start", "shape")}
+        image = _decoded(image, box, on_gpu)
     elif on_gpu:
         image = image.gpu()
-    for step, stage in enumerate(stages):
-        inputs = {
-            key: fn.external_source(
-                name=f"{key}{number}_{step}",
-                batch=True,
-                dtype=types.to_dali_type(values.dtype),
-                ndim=values.ndim - 1,
-            )
-            for key, values in _parameters(stage).items()
-        }
+    for stage, inputs in steps:
         image = _stage(image, stage, inputs)
     if plan.normalize:
         mean, std = plan.normalize._per_channel(3)
@@ -94,13 +86,37 @@ def _graph(number: int, plan: ImagePlan, stages: Sequence[Stage], on_gpu: bool) 
     return image
 
 
+def _sources(number: int, step: int, stage: Stage) -> dict[str, Any]:
+    return {
+        key: fn.external_source(
+            name=f"{key}{number}_{step}",
+            batch=True,
+            dtype=types.to_dali_type(values.dtype),
+            ndim=values.ndim - 1,
+        )
+        for key, values in _parameters(stage).items()
+    }
+
+
+def _decoded(files: Any, box: dict[str, Any], on_gpu: bool) -> Any:
+    """Only the box is decoded, if there is one."""
+    decode = partial(fn.decoders.image_slice, axes=[0, 1], **box) if box else fn.decoders.image
+    return decode(
+        files,
+        device="mixed" if on_gpu else "cpu",
+        output_type=types.RGB,
+        adjust_orientation=False,
+        jpeg_fancy_upsampling=True,
+    )
+
+
 def _stage(image: Any, stage: Stage, inputs: dict[str, Any]) -> Any:
     if isinstance(stage, Mirror):
         flip = inputs["flip"]
         return fn.flip(
             image, horizontal=flip if stage.axis else 0, vertical=0 if stage.axis else flip
         )
-    if stage.boxes is not None:
+    if "start" in inputs:
         fill = stage.fill if isinstance(stage, Cut) else 0
         image = fn.slice(
             image,

@@ -163,3 +163,21 @@ def test_another_device_gets_uint8_and_transforms_there(tmp_path):
     found = images(data, transforms=[NORMALIZE, note], device="meta")
     assert seen == [("meta", "meta", True)]
     assert (found.shape, found.dtype) == ((3, 3, 20, 50), torch.float32)
+
+
+@needs_dali
+@pytest.mark.parametrize("file_type", ["JPEG", "PNG", "BMP"])
+def test_dali_decodes_only_the_box_and_mirrors_as_it_scales(tmp_path, file_type):
+    files = [{"image": image_file(picture(i, 90 + i, 130), file_type)} for i in range(12)]
+    data = Dataset(write(tmp_path / "d", files, {"image": Field("image", encoding="source")}))
+    crop = RandomResizedCrop("image", 48)
+    ours, theirs, unflipped = (
+        images(data, transforms=transforms, backend=name).float()
+        for name, transforms in [
+            ("native", [crop, Flip("image")]),
+            ("dali", [crop, Flip("image")]),
+            ("dali", [crop]),
+        ]
+    )
+    assert (ours - theirs).abs().mean(dim=(1, 2, 3)).max() < FIT_MEAN_TOLERANCE
+    assert (ours - unflipped).abs().mean(dim=(1, 2, 3)).max() > 3 * FIT_MEAN_TOLERANCE

@@ -178,7 +178,7 @@ def test_whatever_is_held_of_a_batch_stays_valid(tmp_path, backend, transforms):
 
 def test_buffers_that_are_let_go_are_reused_and_never_alias_the_shard(tmp_path):
     data = Dataset(write(tmp_path / "d", [{"x": np.ones(50_000)}] * 60))
-    loader = Loader(data, 2)
+    loader = Loader(data, 2, transforms=[lambda batch: batch])  # So not in bundles.
     assert len({batch["x"].zero_().data_ptr() for batch in loader}) < 10
     assert all(batch["x"].all() for batch in loader)
 
