@@ -16,17 +16,15 @@ from numpy.typing import ArrayLike, NDArray
 
 from .errors import ShardlineError
 from .format.fields import Field
-from .format.index import SOURCE, scalar_type, shape_column
+from .format.index import SOURCE, shape_column
+from .index_rows import index_batches, index_schema
 from .kernels import Integers
 from .order import hash_key, hash_names
 from .packs import Pack
-from .prefetch import prefetch
 from .query import matching_rows
 from .reading import read_sample
 from .remote.urls import Place, Url
 from .store import Lease, Store
-
-_INDEX_DOWNLOADS = 8
 
 
 class Dataset:
@@ -216,30 +214,11 @@ class Dataset:
         return view
 
     def _saved(self) -> tuple[dict[str, Any], dict[str, Integers]]:
-        """What `_restored` needs to make this view again, without running any condition."""
+        """What `restored_view` needs to make this view again, without running any condition."""
         description: dict[str, Any] = {"views": list(self._views), "shares": list(self._shares)}
         if isinstance(self._selection, range):
             return description | {"range": [self._selection.start, self._selection.stop]}, {}
         return description, {} if self._selection is None else {"selection": self._selection}
-
-    @staticmethod
-    def _restored(
-        packs: Sequence[Pack], description: Mapping[str, Any], arrays: Mapping[str, Integers]
-    ) -> "Dataset":
-        if "windowing" in description:
-            inner = {n.split(".")[1]: x for n, x in arrays.items() if n.startswith("sequences.")}
-            sequences = Dataset._restored(packs, description["sequences"], inner)
-            data = sequences.windows(**description["windowing"])
-        else:
-            data = Dataset.__new__(Dataset)
-            data._store, data._selection, data._views = Store(packs), None, ()
-            data._shares = tuple(description.get("shares", ()))
-        if "range" in description:
-            data = data.take(range(*description["range"]))
-        elif "selection" in arrays:
-            data = data.take(arrays["selection"])
-        data._views = tuple(description["views"])
-        return data
 
     def _is_held(self, fraction: float, seed: int) -> NDArray[np.bool_]:
         held = [np.zeros(0, bool)]
@@ -334,48 +313,13 @@ class Dataset:
             raise IndexError(f"Position {outside[0]} is outside a dataset of {size} samples.")
         return np.where(positions < 0, positions + size, positions)
 
-    def _schema(self) -> pa.Schema:
-        manifest = self._store.manifest
-        fields = manifest.fields | manifest.columns | {SOURCE: Field("text")}
-        return pa.schema(
-            (name, scalar_type(field))
-            for name, field in fields.items()
-            if field.type in ("text", "number")
-        )
-
     def _stored_order(self) -> Integers:
         """A view's positions, in the order in which their samples are stored."""
         return np.argsort(self._stored(np.arange(len(self))), kind="stable")
 
+    def _schema(self) -> pa.Schema:
+        return index_schema(self._store)
+
     def _index_batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        """The index rows of these samples in stored order, one shard at a time."""
-        starts, stored = self._store.starts, self._selection
-        if isinstance(stored, np.ndarray) and not (stored[1:] >= stored[:-1]).all():
-            stored = np.sort(stored)
-        stored = range(self._whole_size) if stored is None else stored
-        if isinstance(stored, range):
-            bounds = starts.clip(stored.start, stored.stop) - stored.start
-        else:
-            bounds = stored.searchsorted(starts)
-        schema = self._schema()
-
-        def read(number: int) -> pa.RecordBatch:
-            index, rows = self._store.index(number), stored[bounds[number] : bounds[number + 1]]
-            columns = [_column_of(index, name, schema) for name in names]
-            batch = pa.record_batch(columns, list(names))
-            if isinstance(rows, range):
-                return batch.slice(rows.start - starts[number], len(rows))
-            return batch.take(rows - starts[number])
-
-        numbers = np.flatnonzero(np.diff(bounds)).tolist()
-        return prefetch(read, numbers, _INDEX_DOWNLOADS if self._store.cache else 0)
-
-
-def _column_of(index: pa.RecordBatch, name: str, schema: pa.Schema) -> pa.Array:
-    """Shards that were appended or mixed in may lack a column, or have it in another type."""
-    if name not in schema.names:
-        return index[name]
-    kind = schema.field(name).type
-    if name not in index.schema.names:
-        return pa.nulls(len(index), kind)
-    return index[name] if index[name].type == kind else index[name].cast(kind, safe=False)
+        stored = range(self._whole_size) if self._selection is None else self._selection
+        return index_batches(self._store, stored, names)

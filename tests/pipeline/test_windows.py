@@ -10,6 +10,7 @@ import torch
 
 from shardline.pipeline import Dataset, Field, Loader, ShardlineError
 from shardline.pipeline.format import parts
+from shardline.pipeline.saved_views import restored_view
 from shardline.pipeline.transforms import ColorJitter, Flip, Normalize, OneHot, RandomCrop, Resize
 from tests.damage import edit_index
 from tests.support import BACKENDS, CONTAINERS, cli, cli_json, flip_byte, image_file, picture, write
@@ -173,7 +174,7 @@ def test_views_before_and_after_windows_agree(data):
     tail = windows.take(range(3, 9)).take(range(2, 4))
     assert contents(tail) == contents(windows)[5:7]
     assert tail.fingerprint == windows.take([5, 6]).fingerprint != windows.fingerprint
-    assert Dataset._restored(data._store.packs, *tail._saved()).fingerprint == tail.fingerprint
+    assert restored_view(data._store.packs, *tail._saved()).fingerprint == tail.fingerprint
 
 
 def test_which_arrays_are_cut(tmp_path):

@@ -17,6 +17,7 @@ from ...pipeline.limits import STREAMED_RATIO
 from ...pipeline.npz_file import NpzFile
 from ...pipeline.packs import Pack
 from ...pipeline.remote.urls import Place, Url, place_of
+from ...pipeline.saved_views import restored_view
 from ..run_folder import RunFolder
 from .feeds import WEIGHTS
 from .records import read_run, reading
@@ -113,7 +114,7 @@ class Trace:
             arrays = self._arrays(feed["arrays"])
             weights = arrays.pop(WEIGHTS, None)
             positions = {name: differences.cumsum() for name, differences in arrays.items()}
-            data = Dataset._restored(packs, feed["view"], positions)
+            data = restored_view(packs, feed["view"], positions)
             loader = Loader(
                 data,
                 **feed["loader"],
@@ -206,7 +207,7 @@ def _source_condition(name: str, packs: Sequence[Pack]) -> str:
     text = "'" + name.replace("'", "''") + "'"
     # A file of several samples gives each a name such as FILE:3.
     slashed, own = f"'/' || {SOURCE}", f"'/' || {text}"
-    datasets = [Dataset._restored([pack], {"views": []}, {}) for pack in packs]
+    datasets = [restored_view([pack], {"views": []}, {}) for pack in packs]
     for condition in [
         f"{SOURCE} = {text}",
         " OR ".join(f"contains({slashed} || '/', {own} || '{mark}')" for mark in "/:"),
