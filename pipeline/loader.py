@@ -23,8 +23,9 @@ from .kernels import Integers
 from .loader_arguments import checked_weights, chosen_fields, rank_and_world_size
 from .order import LaneOrder
 from .ordering import blocks_of, default_blocks, make_order
+from .paging import announce, outgrows_memory
 from .prefetch import prefetch
-from .read_ahead import Downloads, announce, outgrows_memory
+from .read_ahead import Downloads
 from .steps import StepLease
 from .store import Lease
 from .windows import Windows

@@ -14,6 +14,7 @@ from .format.manifest import Shard
 from .kernels import Integers
 from .limits import MAX_PIXELS
 from .packs import Pack
+from .paging import read_in_large_pieces
 
 _MOST_PIXELS_A_BYTE = 10_000  # A blank PNG of one bit a pixel reaches 8,256.
 
@@ -35,9 +36,13 @@ class Slot(IntEnum):
 class MappedShard:
     """A shard whose ranges have been checked, so that kernels may follow `addresses` blindly."""
 
-    def __init__(self, pack: Pack, shard: Shard, fields: dict[str, Field]) -> None:
+    def __init__(
+        self, pack: Pack, shard: Shard, fields: dict[str, Field], fits_in_memory: bool
+    ) -> None:
         self.index = pack.index(shard)
         data = pack.map(shard.files["data"])
+        if fits_in_memory:
+            read_in_large_pieces(data.address, data.size)
         self.addresses = np.zeros((len(fields), len(Slot)), np.int64)
         self.addresses[:, Slot.DATA] = data.address
         self._alive = [data]

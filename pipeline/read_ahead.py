@@ -1,17 +1,11 @@
 """The order is known, so what will be read soon can be fetched now."""
 
-import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from functools import cache
-from pathlib import Path
 
-import numba
 import numpy as np
 
 from .dataset import Dataset
-from .kernels import Integers, kernel
 from .order import Order
 from .ordering import remote_reach
 from .store import MAX_MAPPED_SHARDS
@@ -19,10 +13,6 @@ from .store import MAX_MAPPED_SHARDS
 _DOWNLOADS = 8  # At once.
 _STRETCHES = 4  # Ahead, at most.
 _PROBES = 256  # Positions that are looked at, to find the shards of a stretch.
-_WILL_NEED = 3  # MADV_WILLNEED, on Linux and macOS.
-_madvise = numba.types.ExternalFunction(
-    "madvise", numba.int32(numba.int64, numba.int64, numba.int32)
-)
 
 
 class Downloads:
@@ -72,34 +62,3 @@ class Downloads:
         with self._lock:
             self._stop.set()
         self._threads.shutdown(cancel_futures=True)
-
-
-def outgrows_memory(size: int) -> bool:
-    """Whether local data of this size will mostly come from the disk."""
-    return os.name == "posix" and size > _memory() // 2
-
-
-def announce(addresses: Integers, sizes: Integers) -> None:
-    """Have the disk fetch these ranges side by side, and nothing around them."""
-    _announce(addresses, sizes, os.sysconf("SC_PAGE_SIZE"))
-
-
-@kernel
-def _announce(addresses: Integers, sizes: Integers, page: int) -> None:
-    done = range(0)
-    for i in range(len(addresses)):
-        start, stop = addresses[i] - addresses[i] % page, addresses[i] + sizes[i]
-        if done.start <= start and stop <= done.stop:
-            continue
-        done = range(start, stop + -stop % page)
-        # Linux reads no more for one call than the device's read-ahead, often 128 kB.
-        for first in range(start, stop, 1 << 17):
-            _madvise(first, min(stop - first, 1 << 17), np.int32(_WILL_NEED))
-
-
-@cache
-def _memory() -> int:
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    with suppress(OSError, ValueError):  # A container's share.
-        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return memory

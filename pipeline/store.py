@@ -22,6 +22,7 @@ from .kernels import (
 )
 from .mapped_shard import MappedShard, Slot
 from .packs import Pack, joined_manifest
+from .paging import outgrows_memory
 
 MAX_MAPPED_SHARDS = 8192  # Two mappings each; Linux allows a process 65,530.
 
@@ -47,6 +48,7 @@ class Store:
             self.max_mapped = max(
                 1, min(self.max_mapped, self.cache.limit // 2 // self.largest_shard)
             )
+        self._fits_in_memory = not outgrows_memory(int(sizes.sum()))
         self._lock = threading.Lock()
         count = len(manifest.shards)
         self._mapping_locks = [threading.Lock() for _ in range(count)]
@@ -93,8 +95,8 @@ class Store:
         """Outside the main lock, since it may take a download."""
         with self._mapping_locks[number]:
             if (shard := self._mapped[number]) is None:
-                stored = self.manifest.shards[number]
-                shard = MappedShard(self.owners[number], stored, self.manifest.fields)
+                stored, fields = self.manifest.shards[number], self.manifest.fields
+                shard = MappedShard(self.owners[number], stored, fields, self._fits_in_memory)
                 with self._lock:
                     self._keep(number, shard)
                     self._forget_oldest()

@@ -39,6 +39,8 @@ class Gradients:
         """The result reads the ranks' summed loss, count, samples and signals, then the norm."""
         state, ranks = self._state, self._ranks
         self._seed_step()
+        for group, peak in zip(state.optimizer.param_groups, self._peak_rates, strict=True):
+            group["lr"] = peak * self._recipe.schedule(state.step)
         for parameter in self._parameters:
             parameter.grad = None
         loss_sum, own_total, own_count, accumulated = self._accumulate(batch)
@@ -56,8 +58,6 @@ class Gradients:
 
     def apply(self) -> None:
         state = self._state
-        for group, peak in zip(state.optimizer.param_groups, self._peak_rates, strict=True):
-            group["lr"] = peak * self._recipe.schedule(state.step)
         state.scaler.step(state.optimizer)
         state.scaler.update(float(self._settings.loss_scale) or None)
 

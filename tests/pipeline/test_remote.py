@@ -9,12 +9,13 @@ import time
 import traceback
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
-from shardline.pipeline import Dataset, Loader, ShardlineError, read_ahead
+from shardline.pipeline import Dataset, Loader, ShardlineError
 from shardline.pipeline.remote import urls
 from shardline.training.holdout import holdout_in_few_shards
 from tests.support import BACKENDS, cli, cli_json, flip_byte, picture, wait_until, words, write
@@ -299,16 +300,30 @@ def test_a_remote_manifest_cannot_name_local_files(packed, web):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="there is no madvise")
 def test_data_larger_than_memory_is_announced_to_the_disk(packed, monkeypatch):
-    from shardline.pipeline import loader
+    from shardline.pipeline import loader, paging
 
     announced = Counter()
 
     def announce(addresses, sizes):
-        read_ahead.announce(addresses, sizes)
+        paging.announce(addresses, sizes)
         announced.update(sizes.tolist())
 
     expected = numbers(Loader(Dataset(packed), 16))
     monkeypatch.setattr(loader, "announce", announce)
-    monkeypatch.setattr(read_ahead, "_memory", lambda: 1 << 20)
+    monkeypatch.setattr(paging, "_memory", lambda: 1 << 20)
     assert numbers(Loader(Dataset(packed), 16, workers=0)) == expected
     assert announced == {20 * 48 * 3: SHARDS * EACH}
+
+
+@pytest.mark.skipif(
+    not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="no huge pages"
+)
+@pytest.mark.parametrize(("memory", "is_advised"), [(1 << 40, True), (1 << 20, False)])
+def test_only_data_that_fits_in_memory_is_read_in_large_pieces(
+    packed, tmp_path, monkeypatch, memory, is_advised
+):
+    monkeypatch.setattr("shardline.pipeline.paging._memory", lambda: memory)
+    data = Dataset(shutil.copytree(packed, tmp_path / "own"))
+    data[0]
+    mapping = Path("/proc/self/smaps").read_text().split(f"{tmp_path}/own/shard-000000.tar")[1]
+    assert ("hg" in mapping.split("VmFlags:")[1].splitlines()[0].split()) == is_advised

@@ -155,7 +155,7 @@ def test_a_slow_disk_is_not_taken_for_decoding(monkeypatch):
 
 
 def test_a_disk_that_is_slow_only_at_the_first_reading(monkeypatch):
-    write("data", [{"x": np.zeros(40_000, np.uint8)}] * 500)
+    write("data", [{"x": np.zeros(100, np.uint8)}] * 8000)
     in_memory = set()
 
     def is_new(samples):

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ...pipeline.read_ahead import outgrows_memory
+from ...pipeline.paging import outgrows_memory
 from ...pipeline.units import format_bytes, usable_cores
 from ...training.hardware import choose_precision
 from .measurements import Measurements, cached_batch_rate

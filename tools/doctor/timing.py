@@ -45,7 +45,7 @@ class Stopwatch:
 
     def pace(self, workload: Workload, step: Step | None = None, is_bursty: bool = True) -> Pace:
         """Of loading batches and giving each to `step`."""
-        burst = max(1, workload.workers) if is_bursty else 1
+        burst = max(1, workload.workers) * workload.loader(0)._bundle_size() if is_bursty else 1
         waits: list[tuple[float, float]] = []
 
         def work() -> int:
