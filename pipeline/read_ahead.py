@@ -45,18 +45,22 @@ class Downloads:
     def advance(self, position: int) -> None:
         """Called as each batch starts to load."""
         with self._lock:
-            is_first = self._position is None
             if self._position is not None and position < self._position + self._stretch // 8:
                 return
-            self._position = position
-            for ahead in range(0 if is_first else self._stretches, self._stretches + 1):
-                start = position + ahead * self._stretch // self._world_size * self._world_size
-                positions = start + self._probes
-                samples = self._order.samples(self._epoch, positions[positions < self._order.size])
-                for number in dict.fromkeys(self._data._shards(samples).tolist()):
-                    if number not in self._asked and not self._stop.is_set():
-                        self._asked.add(number)
-                        self._threads.submit(self._store.fetch, number, self._stop)
+            self._position, needed = position, self._needed(position)
+            for number in self._asked.intersection(needed):  # Or the next downloads may evict it.
+                self._store.keep_cached(number)
+            for number in needed:
+                if number not in self._asked and not self._stop.is_set():
+                    self._asked.add(number)
+                    self._threads.submit(self._store.fetch, number, self._stop)
+
+    def _needed(self, position: int) -> list[int]:
+        """The shards of this stretch and of those ahead, soonest first."""
+        ahead = np.arange(self._stretches + 1) * self._stretch // self._world_size
+        positions = (position + ahead[:, None] * self._world_size + self._probes).ravel()
+        samples = self._order.samples(self._epoch, positions[positions < self._order.size])
+        return list(dict.fromkeys(self._data._shards(samples).tolist()))
 
     def close(self) -> None:
         with self._lock:

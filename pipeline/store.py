@@ -69,6 +69,12 @@ class Store:
             for role in ("index", "data"):
                 self.owners[number].fetch(self.manifest.shards[number].files[role], stop)
 
+    def keep_cached(self, number: int) -> None:
+        """Count a cached shard as just used. A mapped one can be evicted without loss."""
+        if (cache := self.owners[number].cache) and not self._is_mapped[number]:
+            for role in ("index", "data"):
+                cache.touch(self.manifest.shards[number].files[role])
+
     def has_more_to_fetch(self) -> bool:
         return bool((self.is_remote & ~self._is_mapped).any())
 

@@ -78,6 +78,10 @@ class Cache:
                 partial.unlink(missing_ok=True)
         return path
 
+    def touch(self, file: "StoredFile") -> None:
+        if _HASH.fullmatch(file.hash):
+            _use(self._folder / file.hash, file.size)
+
     @property
     def _folder(self) -> Path:
         return self.root / _LAYOUT

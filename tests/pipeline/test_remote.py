@@ -327,3 +327,17 @@ def test_only_data_that_fits_in_memory_is_read_in_large_pieces(
     data[0]
     mapping = Path("/proc/self/smaps").read_text().split(f"{tmp_path}/own/shard-000000.tar")[1]
     assert ("hg" in mapping.split("VmFlags:")[1].splitlines()[0].split()) == is_advised
+
+
+def test_a_shard_that_was_fetched_ahead_outlasts_those_that_are_mapped(url, web, packed):
+    data = Dataset(url, cache_size=quarter(packed))
+    store, never = data._store, threading.Event()
+    store.fetch(0, never)
+    for number in range(1, 8):
+        data[number * EACH]
+    for number in range(8):
+        store.keep_cached(number)
+    for number in range(8, 12):
+        store.fetch(number, never)
+    data[0]
+    assert web.downloads()["d/shard-000000.tar"] == 1
