@@ -26,8 +26,8 @@ from .ordering import blocks_of, default_blocks, make_order
 from .paging import announce, outgrows_memory
 from .prefetch import prefetch
 from .read_ahead import Downloads
-from .steps import StepLease
 from .store import Lease
+from .stored_fields import stored_fields
 from .windows import Windows
 
 STATE_VERSION = 1
@@ -257,13 +257,9 @@ class Loader:
         return split_bundle(batch, self._global_batch // self._world_size)
 
     def _announce(self, lease: Lease, samples: Integers) -> None:
-        leases = dict.fromkeys(self._names, lease)
-        if isinstance(self._data, Windows):
-            steps = self._data._step_fields(chosen_fields(self._data, self._names))
-            leases |= dict.fromkeys(steps, StepLease(lease, self._data._spans(samples), steps))
-        for name, own in leases.items():
-            if own.fields[name].type in ("array", "image", "bytes"):
-                announce(*own.ranges(name))
+        fields = chosen_fields(self._data, self._names)
+        for own, name in stored_fields(self._data, fields, lease, samples):
+            announce(*own.ranges(name))
 
     def _assemble(self, lease: Lease, samples: Integers, markers: dict[str, NDArray[Any]]) -> Batch:
         with self._uploader.side_stream():

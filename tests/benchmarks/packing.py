@@ -1,7 +1,6 @@
 """`Writer` beside webdataset's `ShardWriter`, and an LMDB packed on several workers and on one."""
 
 import io
-import json
 import os
 import sys
 import time
@@ -13,32 +12,18 @@ import click
 import lmdb
 import numpy as np
 import webdataset
-from PIL import Image
 
 from shardline.pipeline import Dataset, Writer
-from shardline.pipeline.images import fit_image
-from shardline.preprocess.crops import CropFormat
-from shardline.preprocess.synth.job import synth_words_job
 
 from .synth import run
-from .turns import print_turns
+from .turns import print_tables
+from .workload import draw_crops
 
-SIZE = (32, 100)
 _SHARD_BYTES = 256_000_000
 _TAR_BYTES = 11_264  # Of a crop and its label, with their headers.
 _DISTINCT = 2000
 _CHECKED = 500
 _SHARDLINE = (sys.executable, "-m", "shardline.tools")
-
-
-def draw_crops(count):
-    """Each as a JPEG file like MJSynth's, as that file's fitted pixels, and as its label."""
-    job, drawn = synth_words_job(min(count, _DISTINCT), CropFormat("source")), []
-    for sample in job.load(range(len(job))):
-        image, file = Image.open(io.BytesIO(sample.values["image"])), io.BytesIO()
-        image.resize((round(image.width * 31 / image.height), 31)).save(file, "JPEG", quality=90)
-        drawn.append((file.getvalue(), fit_image(Image.open(file), SIZE), sample.values["text"]))
-    return [drawn[number % len(drawn)] for number in range(count)]
 
 
 def save_lmdb(crops, folder):
@@ -160,14 +145,9 @@ def race_workers(crops, workers, rounds):
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
 def main(arrays, files, workers, rounds, as_json):
     """Pack word crops of 32×100×3, from arrays and from JPEG files."""
-    crops = draw_crops(max(arrays, files))
+    crops = draw_crops(max(arrays, files), _DISTINCT)
     tables = {
         "Ready arrays": race_writers(crops[:arrays], rounds),
         "JPEG files in an LMDB, whole command": race_workers(crops[:files], workers, rounds),
     }
-    if as_json:
-        print(json.dumps(tables, indent=2))
-        return
-    for title, turns in tables.items():
-        print(f"\n{title}")
-        print_turns(turns, "Crops/s")
+    print_tables(tables, "Crops/s", as_json)

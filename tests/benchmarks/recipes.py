@@ -23,9 +23,9 @@ from shardline.training.settings import make_settings
 from shardline.training.state import TrainingState
 
 from . import plain_loops
-from .packing import draw_crops
 from .stereo import write_kitti
 from .synth import run
+from .workload import draw_crops
 
 STEPS = {"ocr": 60, "stereo": 12, "policy": 30, "chars": 60}  # A few seconds of a CPU's time.
 _ROOT = Path(__file__).parents[2]
@@ -37,7 +37,7 @@ def make_data(name, folder):
     if name == "ocr":
         source.mkdir()
         lines = []
-        for number, (file, _, text) in enumerate(draw_crops(4000)):
+        for number, (file, _, text) in enumerate(draw_crops(4000, distinct=2000)):
             if text.isascii() and text.isalnum() and len(text) < 12:
                 (source / f"{number}.jpg").write_bytes(file)
                 lines.append(f"{number}.jpg\t{text.lower()}\n")

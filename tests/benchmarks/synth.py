@@ -1,6 +1,5 @@
 """`pack-shards synth-words` beside TRDG: whole commands, with the same fonts, words and cores."""
 
-import json
 import subprocess
 import sys
 import time
@@ -13,7 +12,7 @@ import click
 from shardline.pipeline import Dataset
 from shardline.pipeline.units import usable_cores
 
-from .turns import print_turns
+from .turns import print_tables
 
 # TRDG needs Pillow 9, so it cannot share our environment.
 _ENVIRONMENT = Path(sys.prefix) / "trdg"
@@ -92,9 +91,4 @@ def main(workers, rounds, as_json):
             whole[name].append(count / seconds)
             running[name].append((count - _FEW) / (seconds - start_up))
     tables = {"Whole command": whole, "Less start-up": running}
-    if as_json:
-        print(json.dumps(tables, indent=2))
-        return
-    for title, turns in tables.items():
-        print(f"\n{title}")
-        print_turns(turns, "Crops/s")
+    print_tables(tables, "Crops/s", as_json)

@@ -91,15 +91,20 @@ class Workload:
         return check
 
 
-def make_crops(folder, count, storages):
-    """`source` holds JPEG files of all widths, and the others those pictures at the final size."""
-    job = synth_words_job(min(count, _DISTINCT_CROPS), CropFormat("source"))
-    drawn = []
+def draw_crops(count, distinct=_DISTINCT_CROPS):
+    """Each as a JPEG file like MJSynth's, as that file's fitted pixels, and as its label."""
+    job, drawn = synth_words_job(min(count, distinct), CropFormat("source")), []
     for sample in job.load(range(len(job))):
         image, file = Image.open(io.BytesIO(sample.values["image"])), io.BytesIO()
         width = round(image.width * 31 / image.height)  # MJSynth's crops are 31 pixels high.
         image.resize((width, 31)).save(file, "JPEG", quality=90)
         drawn.append((file.getvalue(), fit_image(Image.open(file), SIZE), sample.values["text"]))
+    return [drawn[number % len(drawn)] for number in range(count)]
+
+
+def make_crops(folder, count, storages):
+    """`source` holds JPEG files of all widths, and the others those pictures at the final size."""
+    drawn = draw_crops(min(count, _DISTINCT_CROPS))
     np.save(folder / "crops.npy", [pixels for _, pixels, _ in drawn])
     for name in storages:
         encoding, container = ("raw", "arrow") if name == "arrow" else (name, "webdataset")

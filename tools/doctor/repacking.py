@@ -20,7 +20,6 @@ from ...pipeline.transforms import Fit, Resize
 from ...pipeline.transforms.geometric import Geometric
 from ...pipeline.windows import Windows
 from ...preprocess.crops import CropFormat
-from .stages import stored_fields
 from .workload import Workload
 
 _BATCHES, _BYTES = 8, 100_000_000  # The trial's size: whichever is less.
@@ -155,7 +154,7 @@ def _flags(options: Mapping[str, Any]) -> list[str]:
 
 
 def _stored_size(workload: Workload, positions: Integers) -> int:
-    ranges = stored_fields(workload, positions)
+    ranges = workload.stored(positions)
     return max(1, sum(int(lease.ranges(name)[1].sum()) for lease, name in ranges))
 
 

@@ -13,10 +13,7 @@ import torch
 
 from ...pipeline.batch import Batch
 from ...pipeline.kernels import Integers
-from ...pipeline.steps import StepLease
-from ...pipeline.store import Lease
 from ...pipeline.transforms.base import describe_transform
-from ...pipeline.windows import Windows
 from .timing import Stopwatch
 from .workload import Workload
 
@@ -63,18 +60,6 @@ def time_stages(workload: Workload, watch: Stopwatch) -> Stages:
     )
 
 
-def stored_fields(workload: Workload, positions: Integers) -> list[tuple[Lease, str]]:
-    """A lease for each field whose bytes a batch of these samples takes from the shards."""
-    data, fields = workload.data, workload.fields
-    lease = data._lease(positions)
-    leases = dict.fromkeys(fields, lease)
-    if isinstance(data, Windows):
-        steps = data._step_fields(fields)
-        leases |= dict.fromkeys(steps, StepLease(lease, data._spans(positions), steps))
-    kinds = ("array", "image", "bytes")
-    return [(own, name) for name, own in leases.items() if own.fields[name].type in kinds]
-
-
 def _first_reading(workload: Workload, watch: Stopwatch) -> tuple[float, Integers]:
     """The rate on samples that may not be in memory, and those samples."""
     seen: list[Integers] = []
@@ -98,7 +83,7 @@ def _reading_rate(workload: Workload, watch: Stopwatch) -> float:
         nonlocal position
         positions = np.arange(position, position + workload.batch_size) % len(workload.data)
         position += len(positions)
-        for lease, name in stored_fields(workload, positions):
+        for lease, name in workload.stored(positions):
             lease.copy(name)
         return len(positions)
 
@@ -130,7 +115,7 @@ def _copy_seconds(workload: Workload, watch: Stopwatch) -> float:
     if workload.device.type == "cpu":
         return 0
     if workload.backend == "dali":  # It sends what is stored.
-        ranges = stored_fields(workload, np.arange(workload.batch_size))
+        ranges = workload.stored(np.arange(workload.batch_size))
         tensors = [torch.from_numpy(lease.copy(name)[0]) for lease, name in ranges]
     else:
         with closing(workload.on_the_host(workload.geometric).batches()) as batches:

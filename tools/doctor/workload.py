@@ -13,6 +13,8 @@ from ...pipeline import Dataset, Loader
 from ...pipeline.batch import Batch, Transform
 from ...pipeline.format.fields import Field
 from ...pipeline.kernels import Integers
+from ...pipeline.store import Lease
+from ...pipeline.stored_fields import stored_fields
 from ...pipeline.transforms.geometric import Geometric
 
 CPU = torch.device("cpu")
@@ -54,6 +56,9 @@ class Workload:
         """The leading transforms that only move pixels."""
         leading = takewhile(lambda each: isinstance(each, Geometric), self.transforms)
         return [each for each in leading if isinstance(each, Geometric)]
+
+    def stored(self, positions: Integers) -> list[tuple[Lease, str]]:
+        return stored_fields(self.data, self.fields, self.data._lease(positions), positions)
 
     def loader(self, seed: int) -> Loader:
         return Loader(
