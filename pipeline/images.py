@@ -3,6 +3,7 @@
 import io
 import math
 from enum import IntEnum
+from pathlib import Path
 
 import numpy as np
 import simplejpeg
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from .errors import ShardlineError
+from .folders import walk_files
 
 Pixels = NDArray[np.uint8]
 
@@ -37,6 +39,10 @@ class Codec(IntEnum):
     VIEWER = 0  # Needs `open_image`: rotated, transparent, CMYK, 16-bit or an unusual format.
     PLAIN_JPEG = 1
     PLAIN_PNG = 2
+
+
+def image_files(folder: Path) -> list[Path]:
+    return [path for path in walk_files(folder) if path.suffix.lower() in IMAGE_SUFFIXES]
 
 
 def open_image(content: bytes) -> Image.Image:

@@ -188,7 +188,7 @@ def test_a_chinese_sized_alphabet_trains_and_init_keeps_the_other_layers(crops, 
     options = ["--init", tmp_path / "a", "--set=alphabet_from_data=true"]
     record = train_briefly(data, tmp_path / "b", *options)
     assert (record["settings"]["alphabet"], record["data"]["skipped"]) == (characters, {})
-    assert record["settings"]["network"] == "street"
+    assert record["settings"]["network"] == "upright"
     assert record["init"]["fresh"] == ["classify.weight", "classify.bias"]
     assert 0 < cli_json("eval", tmp_path / "b", "--data", data)["loss"] < 25 * math.log(7001)
 
@@ -237,9 +237,9 @@ def test_eval_filters_as_the_reference_does_and_names_the_worst(crops, tmp_path)
     assert "item 2  ZZZZZZZZZZZZZ" in cli(*options).stdout
 
 
-@pytest.mark.parametrize("preset", ["street", "reference"])
-def test_onnxruntime_reads_as_pytorch_does(crops, tmp_path, preset):
-    train_briefly(crops, tmp_path / "r", "--preset", preset, "--set=channels=2")
+@pytest.mark.parametrize("network", ["upright", "street", "cnnctc"])
+def test_onnxruntime_reads_as_pytorch_does(crops, tmp_path, network):
+    train_briefly(crops, tmp_path / "r", f"--set=network={network}", "--set=channels=2")
     cli("export", tmp_path / "r", "--out", tmp_path / "m.onnx")
     session, metadata = onnx_session(tmp_path / "m.onnx")
     recipe, model, _ = load_model(tmp_path / "r" / "model.safetensors")

@@ -37,22 +37,24 @@ def test_the_network_has_the_originals_size_and_start():
     assert (norm.momentum, norm.eps) == (0.9, 1e-5)
 
 
-def test_the_street_network_is_small():
-    assert sum(p.numel() for p in recipe_of("street").model().parameters()) == 1_335_493
+@pytest.mark.parametrize(("network", "size"), [("upright", 1_200_159), ("street", 1_335_493)])
+def test_the_networks_for_photographs_are_small(network, size):
+    assert sum(p.numel() for p in recipe_of("street", network=network).model().parameters()) == size
 
 
 def test_street_reads_a_crop_and_its_negative_alike():
-    model, images = recipe_of("street", channels=2).model().eval(), torch.randn(2, 3, 32, 100)
+    model = recipe_of("street", network="street", channels=2).model().eval()
+    images = torch.randn(2, 3, 32, 100)
     torch.testing.assert_close(model(images), model(-images))
     one_way = [Crnn.forward(model, each).amax(dim=2).sum(dim=1) for each in (images, -images)]
     assert torch.equal(model(images).amax(dim=2).sum(dim=1), torch.maximum(*one_way))
     assert not torch.allclose(model.train()(images), model(-images))
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("network", ["quick", "upright", "street", "cnnctc"])
 @pytest.mark.parametrize(("height", "width"), [(32, 8), (33, 101), (64, 258)])
-def test_the_steps_that_labels_are_checked_against_are_the_networks(preset, height, width):
-    recipe = recipe_of(preset, height=height, width=width, channels=1)
+def test_the_steps_that_labels_are_checked_against_are_the_networks(network, height, width):
+    recipe = recipe_of("quick", network=network, height=height, width=width, channels=1)
     assert recipe.model()(torch.zeros(2, 3, height, width)).shape == (2, recipe._steps, 37)
 
 

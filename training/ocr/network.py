@@ -5,6 +5,8 @@ import math
 import torch
 from torch import nn
 
+from .layers import Residual, convolution
+
 
 class Crnn(nn.Module):
     def __init__(self, features: nn.Module, column_size: int, width: int, classes: int) -> None:
@@ -46,11 +48,11 @@ class _TwoWayCrnn(Crnn):
 
 def quick_network(height: int, channels: int, classes: int) -> Crnn:
     features = nn.Sequential(
-        _convolution(3, channels, stride=(2, 2)),
-        _convolution(channels, 2 * channels, stride=(2, 2)),
-        _convolution(2 * channels, 2 * channels),
-        _convolution(2 * channels, 3 * channels, stride=(2, 1)),
-        _convolution(3 * channels, 3 * channels),
+        convolution(3, channels, stride=(2, 2)),
+        convolution(channels, 2 * channels, stride=(2, 2)),
+        convolution(2 * channels, 2 * channels),
+        convolution(2 * channels, 3 * channels, stride=(2, 1)),
+        convolution(3 * channels, 3 * channels),
     )
     return Crnn(features, 3 * channels * math.ceil(height / 8), 6 * channels, classes)
 
@@ -58,29 +60,12 @@ def quick_network(height: int, channels: int, classes: int) -> Crnn:
 def street_network(height: int, channels: int, classes: int) -> Crnn:
     """Most of the work is on small, deep maps, where a CPU comes closest to its peak."""
     features = nn.Sequential(
-        _convolution(3, channels, stride=(2, 2)),
-        _convolution(channels, 2 * channels, stride=(2, 2)),
-        _Residual(2 * channels),
-        _convolution(2 * channels, 4 * channels, stride=(2, 1)),
-        _Residual(4 * channels),
-        _convolution(4 * channels, 6 * channels, stride=(2, 1)),
-        _Residual(6 * channels),
+        convolution(3, channels, stride=(2, 2)),
+        convolution(channels, 2 * channels, stride=(2, 2)),
+        Residual(2 * channels),
+        convolution(2 * channels, 4 * channels, stride=(2, 1)),
+        Residual(4 * channels),
+        convolution(4 * channels, 6 * channels, stride=(2, 1)),
+        Residual(6 * channels),
     )
     return _TwoWayCrnn(features, 6 * channels * math.ceil(height / 16), 8 * channels, classes)
-
-
-class _Residual(nn.Module):
-    def __init__(self, channels: int) -> None:
-        super().__init__()
-        self.body = _convolution(channels, channels)
-
-    def forward(self, features: torch.Tensor) -> torch.Tensor:
-        return torch.add(features, self.body(features))
-
-
-def _convolution(inputs: int, outputs: int, stride: tuple[int, int] = (1, 1)) -> nn.Module:
-    return nn.Sequential(
-        nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False),
-        nn.BatchNorm2d(outputs),
-        nn.ReLU(inplace=True),
-    )

@@ -18,8 +18,7 @@ from torch import nn
 from ...pipeline import Dataset
 from ...pipeline.batch import Batch, Transform
 from ...pipeline.errors import ShardlineError
-from ...pipeline.folders import walk_files
-from ...pipeline.images import IMAGE_SUFFIXES, open_image
+from ...pipeline.images import image_files, open_image
 from ...pipeline.transforms import ColorJitter, Fit, Normalize, RandomAffine
 from ..export import Graph
 from ..recipe import Recipe
@@ -30,6 +29,7 @@ from .alphabet import Alphabet, Labels, characters_in
 from .network import Crnn, quick_network, street_network
 from .optimizers import CentredRmsProp, Muon
 from .settings import LOWER_CASE, PRESETS, REFERENCE_LENGTH, OcrSettings
+from .upright import UprightReader
 
 _PREDICT_BATCH = 64
 _OF_THE_MODEL = ("network", "channels", "alphabet", "case_sensitive", "ignore", "height", "width")
@@ -94,6 +94,8 @@ class OcrRecipe(Recipe):
         settings, classes = self.settings, self._alphabet.blank + 1
         if self._is_cnnctc:
             return cnnctc.CnnCtc(settings.channels, classes)
+        if settings.network == "upright":
+            return UprightReader(settings.height, settings.width, settings.channels, classes)
         build = quick_network if settings.network == "quick" else street_network
         return build(settings.height, settings.channels, classes)
 
@@ -159,7 +161,7 @@ class OcrRecipe(Recipe):
     ) -> Iterator[dict[str, Any]]:
         device = next(model.parameters()).device
         fit, normalize = self.transforms(training=False)
-        files = _image_files([Path(each) for each in inputs])
+        files = _files_in([Path(each) for each in inputs])
         while paths := list(islice(files, _PREDICT_BATCH)):
             records: list[dict[str, Any]] = [{"input": str(path)} for path in paths]
             images = []
@@ -252,11 +254,11 @@ def _has_crops(data: Dataset) -> bool:
     return bool(image and text and image.is_rgb and text.type == "text")
 
 
-def _image_files(inputs: Sequence[Path]) -> Iterator[Path]:
+def _files_in(inputs: Sequence[Path]) -> Iterator[Path]:
     for path in inputs:
         if not path.is_dir():
             yield path
-        elif found := [file for file in walk_files(path) if file.suffix.lower() in IMAGE_SUFFIXES]:
+        elif found := image_files(path):
             yield from found
         else:
             raise ShardlineError(f"{path} holds no image files.")

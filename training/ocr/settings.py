@@ -9,7 +9,7 @@ LOWER_CASE = string.digits + string.ascii_lowercase
 REFERENCE_LENGTH = 13
 
 _CHOICES = {
-    "network": ("quick", "street", "cnnctc"),
+    "network": ("quick", "upright", "street", "cnnctc"),
     "optimizer": ("adamw", "muon", "rmsprop"),
     "schedule": ("linear", "cosine"),
 }
@@ -23,7 +23,7 @@ class OcrSettings(Settings):
     max_length: int = setting(0, "Longer labels are left out of training; 0 for no limit.")
     height: int = setting(32, "Of the model's input. Follows data of one size.", minimum=8)
     width: int = setting(100, "Likewise. The model has a CTC step for 4 pixels.", minimum=8)
-    network: str = setting("quick", "quick, street or cnnctc.")
+    network: str = setting("quick", "quick, upright, street or cnnctc.")
     channels: int = setting(24, "Of the first layer. The others grow with it.", minimum=1)
     optimizer: str = setting("adamw", "adamw, muon, or rmsprop as CNNCTC has it.")
     schedule: str = setting("linear", "linear, or cosine after all of warmup_steps, from a 16th.")
@@ -48,13 +48,13 @@ class OcrSettings(Settings):
 PRESETS: dict[str, dict[str, Any]] = {
     "quick": {"steps": 10_000, "learning_rate": 4e-3, "warmup_steps": 200},
     "street": {
-        "network": "street",
+        "network": "upright",
         "channels": 32,
         "optimizer": "muon",
         "ignore": string.punctuation + " ",
-        "steps": 12_500,
+        "steps": 7_500,
         "batch_size": 128,
-        "learning_rate": 4e-3,
+        "learning_rate": 5e-3,
         "warmup_steps": 100,
         "weight_decay": 0.1,
     },
