@@ -12,8 +12,7 @@ import xxhash
 from PIL import Image
 
 from ...pipeline.errors import ShardlineError
-from ...pipeline.folders import walk_files
-from ...pipeline.images import IMAGE_SUFFIXES, open_image
+from ...pipeline.images import image_files, open_image
 from .kernels import TILE, TILE_DEVIATION, Floats, Tile
 
 TILES = 60
@@ -45,9 +44,8 @@ def load_photographs(places: Sequence[Path]) -> list[Photograph]:
     for place in places:
         if not place.exists():
             raise ShardlineError(f"--backgrounds {place} does not exist.")
-        files = walk_files(place) if place.is_dir() else [place]
         usable = 0
-        for path in (path for path in files if path.suffix.lower() in IMAGE_SUFFIXES):
+        for path in image_files(place) if place.is_dir() else [place]:
             try:
                 _reduced(path.absolute())
             except ShardlineError as error:

@@ -47,10 +47,10 @@ def drawable(
 
 def _has_ink_if_it_should(character: str, box: _Box) -> bool:
     category = unicodedata.category(character)
-    if category in ("Zs", "Cf"):
-        return True
     _, top, _, bottom = box
-    return category != "Cc" and bottom > top
+    if category == "Zs":  # Fonts made for TeX have a ligature there.
+        return bottom <= top
+    return category == "Cf" or (category != "Cc" and bottom > top)
 
 
 def _stand_ins(boxes: Mapping[str, _Box], face: FreeTypeFont) -> set[str]:

@@ -246,6 +246,12 @@ def test_a_font_keeps_only_the_case_that_it_draws(tmp_path, renamed, kept):
     assert font.characters == set(kept)
 
 
+@pytest.mark.parametrize(("renamed", "kept"), [({}, "a b"), ({" ": "f"}, "ab")])
+def test_a_space_must_be_blank(tmp_path, renamed, kept):
+    (font,) = load_fonts([save_font(tmp_path / "f.ttf", renamed=renamed)], frozenset("a b"))
+    assert font.characters == set(kept)
+
+
 def test_a_font_of_symbols_is_left_out(tmp_path):
     assert load_fonts([save_font(tmp_path / "f.ttf", renamed={"a": "$"})], frozenset("abc")) == []
 
