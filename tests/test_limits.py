@@ -9,6 +9,7 @@ import zlib
 
 import numpy as np
 import pytest
+from scipy.io import savemat
 
 from shardline.pipeline import Dataset, ShardlineError
 from shardline.pipeline.disparity import read_disparity
@@ -18,6 +19,7 @@ from shardline.pipeline.limits import ALWAYS_INFLATED, MAX_NESTING, MAX_PIXELS
 from shardline.pipeline.npz_file import NpzFile
 from shardline.preprocess.tars.archive import list_samples
 from shardline.preprocess.tars.members import read_array, read_text
+from shardline.preprocess.words.matlab import read_variables
 from tests.damage import HEADROOM, edit_json, memory_cap, npy_header
 from tests.preprocess.test_tars import classified, save_tar
 from tests.support import cli, image_file, picture, words, write
@@ -112,6 +114,19 @@ def test_a_tar_that_inflates_too_far(tmp_path):
     path.write_bytes(bz2.compress(tar_header("0.bin", 1 << 32)) + bz2.compress(MEBIBYTE) * 4096)
     with memory_cap(), refused(r"a\.tar\.bz2: too much to decompress"):
         list_samples(path)
+
+
+def test_a_matlab_file_that_inflates_too_far_or_claims_too_many_cells(tmp_path):
+    savemat(path := tmp_path / "gt.mat", {"txt": np.array([["a", "b", "c"]], object)})
+    content = path.read_bytes()
+    assert list(read_variables(path)["txt"][0]) == ["a", "b", "c"]
+    path.write_bytes(content.replace(struct.pack("<2i", 1, 3), struct.pack("<2i", 9999, 99999)))
+    with memory_cap(), refused("gt.mat.* too short to hold txt"):
+        read_variables(path)
+    variable = b"\x78\x9c" + deflated(content[128:], 2000)
+    path.write_bytes(content[:128] + struct.pack("<2I", 15, len(variable)) + variable)
+    with memory_cap(), refused("gt.mat.* too much to decompress"):
+        read_variables(path)
 
 
 def test_a_gzip_member_that_inflates_too_far():
