@@ -1,5 +1,6 @@
 """Find stereo pairs in folders and read their views, for packing and for prediction."""
 
+import logging
 import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -32,6 +33,8 @@ _MIDDLEBURY = [
     ("im0", "im1", ["disp0gt", "disp0"], ["disp1gt", "disp1"]),
     ("scene1.row3.col3", "scene1.row3.col4", ["truedisp.row3.col3"], []),
 ]
+
+_log = logging.getLogger(__name__)
 
 
 class Pair(NamedTuple):
@@ -135,16 +138,28 @@ def _below(folder: Path | None, suffixes: Collection[str]) -> dict[str, Path]:
 def _by_stem(files: list[Path], suffixes: Collection[str]) -> dict[str, Path]:
     """Of files that share a stem, floats win: a PNG beside a PFM is usually a preview."""
     chosen = [path for path in files if path.suffix.lower() in suffixes]
-    chosen.sort(key=lambda path: path.suffix.lower() not in IMAGE_SUFFIXES)
-    return {path.stem: path for path in chosen}
+    chosen.sort(key=lambda path: not _is_picture(path))
+    found = {path.stem: path for path in chosen}
+    lost = (p for p in chosen if found[p.stem] != p and _is_picture(found[p.stem]))
+    if path := next(lost, None):
+        _log.warning(
+            "Leaving out %s, and any like it: %s has its name.", path, found[path.stem].name
+        )
+    return found
+
+
+def _is_picture(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES
 
 
 def _middlebury_pair(folder: Path, files: list[Path]) -> Iterator[Pair]:
-    views = {stem.lower(): path for stem, path in _by_stem(files, IMAGE_SUFFIXES).items()}
-    if not (candidates := [names for names in _MIDDLEBURY if views.keys() & names[:2]]):
+    stems = {path.stem.lower() for path in files if _is_picture(path)}
+    if not (candidates := [names for names in _MIDDLEBURY if stems.intersection(names[:2])]):
         return
+    views = {stem.lower(): path for stem, path in _by_stem(files, IMAGE_SUFFIXES).items()}
     if re.fullmatch(r"Illum\d/Exp\d", "/".join(folder.parts[-2:])):
         files = list_folder(folder.parents[1])[0]  # One truth serves every lighting.
+    files = [path for path in files if "disp" in path.stem.lower()]
     maps = {stem.lower(): path for stem, path in _by_stem(files, DISPARITY_SUFFIXES).items()}
     left, right, *truths = max(candidates, key=lambda names: len(views.keys() & names[:2]))
     suffix = (views.get(left) or views[right]).suffix
@@ -152,5 +167,5 @@ def _middlebury_pair(folder: Path, files: list[Path]) -> Iterator[Pair]:
         "Middlebury",
         views.get(left, folder / f"{left}{suffix}"),
         views.get(right, folder / f"{right}{suffix}"),
-        *(next((maps[stem] for stem in stems if stem in maps), None) for stems in truths),
+        *(next((maps[stem] for stem in truth if stem in maps), None) for truth in truths),
     )

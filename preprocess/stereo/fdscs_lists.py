@@ -51,7 +51,10 @@ def with_listed_splits(pairs: Sequence[Pair], options: ReadOptions) -> Iterator[
     folder = pairs[0].left.parents[1]
     for place in (folder, folder.parent):
         lists = [path for name in _SPLITS if (path := locate(place, f"{name}.txt")).is_file()]
-        names = [name for path in lists for name in _lines(path, options)]
+        listed = {path: _lines(path, options) for path in lists}
+        for path in (path for path, lines in listed.items() if not lines):
+            _log.warning("%s names no pair, so it has no effect.", path)
+        names = [name for lines in listed.values() for name in lines]
         known = {pair.left.stem for pair in pairs}
         # A neighbour's lists are none of this folder's business.
         is_shared = place != folder and len(list(place.glob("*/left"))) > 1

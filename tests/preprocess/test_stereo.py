@@ -100,6 +100,17 @@ def test_fdscs_folders_and_lists(root, pack):
     pack(root, error="the left view is missing: left/7_15.png")
 
 
+def test_an_empty_list_and_a_view_with_a_namesake_are_pointed_out(root, tmp_path):
+    put_pair(root, 0, "left/0.png", "right/0.png", "disp/0.png")
+    put(root / "disp" / "0.pfm", truth(0))
+    put(root / "left" / "0.jpg", picture(1, 6, 9))
+    (root / "train.txt").touch()
+    notes = cli("pack", "stereo", root, "--out", tmp_path / "d").stderr
+    assert "train.txt names no pair" in notes
+    assert "0.jpg, and any like it: 0.png has its name" in notes
+    assert notes.count("Leaving out") == 1
+
+
 def test_fdscs_pretraining_list(root, pack):
     views = [f"frames_finalpass/A/{side}/6.webp.jpg" for side in ("left", "right")]
     put_pair(root, 4, *views, "disparity/A/left/6.png", "disparity/A/right/6.png")
