@@ -17,7 +17,7 @@ from shardline.training.launch import launch
 from shardline.training.planning import Request
 from shardline.training.recipes import named_recipe
 
-from .turns import print_turns
+from .turns import rates_table
 
 CHARACTERS, LENGTH, HIDDEN, WARM_UP = 65, 25, 100, 500
 
@@ -79,4 +79,4 @@ def main(steps, rounds, as_json):
     if as_json:
         print(json.dumps(turns, indent=2))
     else:
-        print_turns(turns, "Steps/s")
+        print(rates_table(turns, "Steps/s"))

@@ -19,6 +19,7 @@ import psutil
 import torch
 
 from .install import PEERS
+from .turns import rates_table
 
 _TURN_SECONDS = 1.0
 
@@ -62,25 +63,13 @@ def has_failed(rows):
 
 
 def table(rows):
-    """In Markdown."""
-    lines = [
-        "| Loader | Samples/s | Slowest to fastest turn | CPU µs each | Peak MB | Ours ÷ this |",
-        "|---|--:|--:|--:|--:|--:|",
-    ]
-    for row in rows:
-        cells = [row["problem"], "", "", "", ""]
-        if not row["problem"]:
-            rate, ours = row["samples_per_second"], rows[0]["samples_per_second"]
-            rates = [turn["samples_per_second"] for turn in row["turns"]]
-            cells = [
-                f"{rate:,.0f}",
-                f"{min(rates):,.0f} to {max(rates):,.0f}",
-                f"{row['cpu_seconds_per_sample'] * 1e6:,.1f}",
-                f"{row['peak_memory'] / 1e6:,.0f}",
-                f"{ours / rate:.2f}×" if ours else "",
-            ]
-        lines.append(f"| {' | '.join([row['loader'], *cells])} |")
-    return "\n".join(lines)
+    turns = {row["loader"]: [turn["samples_per_second"] for turn in row["turns"]] for row in rows}
+    ran = {row["loader"]: row for row in rows if not row["problem"]}
+    details = {
+        "CPU µs each": {n: f"{row['cpu_seconds_per_sample'] * 1e6:,.1f}" for n, row in ran.items()},
+        "Peak MB": {n: f"{row['peak_memory'] / 1e6:,.0f}" for n, row in ran.items()},
+    }
+    return rates_table(turns, "Samples/s", details, {row["loader"]: row["problem"] for row in rows})
 
 
 def _serve(pipe, contestant, workload):

@@ -20,29 +20,32 @@ _LITDATA = [
     *("boto3==1.43.117", "s3transfer", "requests", "certifi", "charset-normalizer"),
 ]
 _SPDL = ["spdl==0.8.0", "spdl_core==0.8.0", "spdl_io==0.8.0"]
+_PACKAGES = {"FFCV": _FFCV, "SPDL": _SPDL, "LitData": _LITDATA}
 _DEBIAN_PACKAGES = ["ffmpeg", "g++", "libopencv-dev", "libturbojpeg0-dev", "pkg-config"]
 
 
-def install_peers():
+def install_peers(names):
+    """Those of these contestants that need it."""
+    if {"FFCV", "SPDL"} & set(names):
+        _install_debian_packages()
+    for name in _PACKAGES.keys() & set(names):
+        _install(name, _PACKAGES[name])
+
+
+def _install_debian_packages():
     if shutil.which("apt-get") and os.geteuid() == 0 and _run("dpkg", "-s", *_DEBIAN_PACKAGES):
         _run("apt-get", "update")
         _run("apt-get", "install", "-y", "--no-install-recommends", *_DEBIAN_PACKAGES)
-    _install("FFCV", _FFCV, f"On Debian it needs: {' '.join(_DEBIAN_PACKAGES)}")
-    _install("SPDL", _SPDL)
-    install_litdata()
 
 
-def install_litdata():
-    _install("LitData", _LITDATA)
-
-
-def _install(name, packages, advice=""):
+def _install(name, packages):
     stamp = PEERS / f"{name}.txt"
     if stamp.exists() and stamp.read_text().split() == packages:
         return
     print(f"Installing {name} into {PEERS} ...", file=sys.stderr)
     pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--upgrade", "--target", PEERS]
     if failure := _run(*pip, *packages):
+        advice = f"On Debian it needs: {' '.join(_DEBIAN_PACKAGES)}" * (name == "FFCV")
         print(f"{failure}\n{name} did not install. {advice}", file=sys.stderr)
     else:
         stamp.write_text("\n".join(packages))

@@ -57,20 +57,18 @@ ON_CUDA = ["Shardline", "DataLoader", "webdataset"]
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
 def main(names, only, count, photos, rounds, threads, device, chart_path, as_json):
     """Load shuffled batches with Shardline and its peers."""
-    if device == "cpu":
-        install_peers()
+    entrants = [
+        label
+        for label in (CONTESTANTS if device == "cpu" else ON_CUDA)
+        if not only or label == "Shardline" or any(part in label for part in only)
+    ]
+    install_peers(entrants)
     results = {}
     with TemporaryDirectory(prefix="shardline-bench-") as folder:
         _make_samples(Path(folder), names, count, photos)
         for name in names:
             work = Workload(Path(folder), name.replace("cold", "raw"), threads, device)
-            chosen = {
-                label: contestant
-                for label, (contestant, can_do) in CONTESTANTS.items()
-                if name in can_do
-                and (device == "cpu" or label in ON_CUDA)
-                and (not only or label == "Shardline" or any(part in label for part in only))
-            }
+            chosen = {n: CONTESTANTS[n][0] for n in entrants if name in CONTESTANTS[n][1]}
             if chosen:
                 rows = results[WORKLOADS[name]] = contest(work, chosen, rounds)
                 click.echo(f"\n{WORKLOADS[name]}\n\n{table(rows)}\n", err=as_json)

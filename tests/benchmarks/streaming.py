@@ -16,7 +16,7 @@ from tests.servers import S3_ENVIRONMENT, s3_server
 
 from . import ours, peers
 from .contest import contest, has_failed, table
-from .install import install_litdata
+from .install import install_peers
 from .workload import Workload, make_crops
 
 BUCKET = "s3://bench"
@@ -93,7 +93,7 @@ def main(weed, count, rounds, threads, parts, as_json):
         raise click.UsageError(
             f"{weed} is not a program. Install SeaweedFS, or name it with --weed."
         )
-    install_litdata()
+    install_peers(["LitData"])
     with TemporaryDirectory(prefix="shardline-bench-") as name:
         (server := Path(name, "server")).mkdir()
         make_crops(Path(name), count, ["raw"])

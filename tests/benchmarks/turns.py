@@ -1,16 +1,25 @@
-"""Print the rates of contestants that took turns."""
+"""Tables of the rates of contestants that took turns."""
 
 import json
 import statistics
 
 
-def print_turns(turns, unit):
-    """The first contestant is ours."""
-    ours = statistics.median(next(iter(turns.values())))
-    print(f"{'':<26}{unit:>10}  {'Slowest to fastest turn':<25}Ours ÷ this")
+def rates_table(turns, unit, details=None, problems=None):
+    """In Markdown. The first contestant is ours. `details` has further columns, by contestant."""
+    details = details or {}
+    heads = ["Contestant", unit, "Slowest to fastest turn", *details, "Ours ÷ this"]
+    lines = [f"| {' | '.join(heads)} |", "|---|" + "--:|" * (len(heads) - 1)]
+    ours = next(iter(turns.values()))
     for name, rates in turns.items():
-        median, spread = statistics.median(rates), f"{min(rates):,.0f} to {max(rates):,.0f}"
-        print(f"{name:<26}{median:>10,.0f}  {spread:<25}{ours / median:.2f}×")
+        if rates:
+            median = statistics.median(rates)
+            cells = [f"{median:,.0f}", f"{min(rates):,.0f} to {max(rates):,.0f}"]
+            cells += [column[name] for column in details.values()]
+            cells.append(f"{statistics.median(ours) / median:.2f}×" if ours else "")
+        else:
+            cells = [problems[name], *[""] * (len(heads) - 2)]
+        lines.append(f"| {' | '.join([name, *cells])} |")
+    return "\n".join(lines)
 
 
 def print_tables(tables, unit, as_json):
@@ -18,5 +27,4 @@ def print_tables(tables, unit, as_json):
         print(json.dumps(tables, indent=2))
         return
     for title, turns in tables.items():
-        print(f"\n{title}")
-        print_turns(turns, unit)
+        print(f"\n{title}\n\n{rates_table(turns, unit)}")

@@ -18,7 +18,7 @@ from shardline.pipeline import Dataset, Loader
 from shardline.pipeline.units import usable_cores
 from shardline.preprocess.episodes.resnetgpt import CACHE_NAME
 
-from .turns import print_turns
+from .turns import rates_table
 
 ROWS, LENGTH, STRIDE, WIDTH, STEPS = 10, 25, 23, 73728, 462  # 20 windows a recording.
 _TURN_SECONDS = 1.0
@@ -130,6 +130,6 @@ def main(count, rounds, threads, as_json):
     if as_json:
         print(json.dumps({"windows_per_second": turns, "private_megabytes": memory}, indent=2))
         return
-    print_turns(turns, "Windows/s")
+    print(rates_table(turns, "Windows/s"))
     for size, megabytes in memory.items():
         print(f"Private memory with {size} recordings: {megabytes} MB")
