@@ -53,9 +53,8 @@ def _is_copied(field: Field) -> bool:
 
 
 def _keeps_rows_and_sizes(transform: Transform, fields: Mapping[str, Field]) -> bool:
-    if type(transform) is Fit:  # It may have been fitted at pack time.
-        shapes = [fields[name].fixed_shape or () for name in transform._names if name in fields]
-        return all(shape[:2] == transform._fixed_size for shape in shapes)
+    if type(transform) is Fit:
+        return all(transform._is_done_in(fields[n]) for n in transform._names if n in fields)
     return type(transform) is Normalize
 
 

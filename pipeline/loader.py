@@ -23,7 +23,7 @@ from .kernels import Integers
 from .loader_arguments import checked_weights, chosen_fields, rank_and_world_size
 from .order import LaneOrder
 from .ordering import blocks_of, default_blocks, make_order
-from .paging import announce, outgrows_memory
+from .paging import announce
 from .prefetch import prefetch
 from .read_ahead import Downloads
 from .store import Lease
@@ -207,7 +207,7 @@ class Loader:
         self._backend: Backend | WindowBackend = (
             WindowBackend(data, *plan) if isinstance(data, Windows) else make_backend(*plan)
         )
-        self._is_on_disk = not data._store.cache and outgrows_memory(data._store.manifest.size)
+        self._is_on_disk = not (data._store.cache or data._store.fits_in_memory)
 
     def _bundle_size(self, is_downloading: bool = False) -> int:
         data, rows = self._data, self._global_batch // self._world_size

@@ -48,7 +48,7 @@ class Store:
             self.max_mapped = max(
                 1, min(self.max_mapped, self.cache.limit // 2 // self.largest_shard)
             )
-        self._fits_in_memory = not outgrows_memory(int(sizes.sum()))
+        self.fits_in_memory = not outgrows_memory(int(sizes.sum()))
         self._lock = threading.Lock()
         count = len(manifest.shards)
         self._mapping_locks = [threading.Lock() for _ in range(count)]
@@ -102,7 +102,7 @@ class Store:
         with self._mapping_locks[number]:
             if (shard := self._mapped[number]) is None:
                 stored, fields = self.manifest.shards[number], self.manifest.fields
-                shard = MappedShard(self.owners[number], stored, fields, self._fits_in_memory)
+                shard = MappedShard(self.owners[number], stored, fields, self.fits_in_memory)
                 with self._lock:
                     self._keep(number, shard)
                     self._forget_oldest()

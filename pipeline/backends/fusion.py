@@ -83,10 +83,9 @@ class Fusion:
         if not isinstance(transform, Geometric) or self._unfused_before(transform):
             return False
         if isinstance(transform, Fit) and all(
-            not plan.is_moved and (plan.field.shape or ())[:2] == transform._fixed_size
-            for plan in plans
+            not plan.is_moved and transform._is_done_in(plan.field) for plan in plans
         ):
-            return True  # Fitted at pack time already.
+            return True
         self._geometric.append(transform)
         for plan in plans:
             plan.is_moved = True

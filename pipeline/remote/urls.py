@@ -31,6 +31,8 @@ _ODD_LOGIN = re.compile(r"://[^/?@\[:]*:(?!\d*(?:[/?]|$))[^/?@]*[/?].*@")
 
 _Result = TypeVar("_Result")
 
+_JITTER = random.SystemRandom()  # Not the shared generator, which a run has seeded.
+
 _anonymous: set[str] = set()  # The S3 buckets for which no credentials were found.
 _log = logging.getLogger(__name__)
 
@@ -228,8 +230,6 @@ class Url:
                 raise Cancelled
         raise ShardlineError(f"Cannot {verb} {self}: {cause}.")
 
-
-_JITTER = random.SystemRandom()  # Not the shared generator, which a run has seeded.
 
 Place = Path | Url
 

@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
+from ..format.fields import Field
 from ..kernels import Integers
 from .geometric import Geometric, Size
 from .stages import Cut, Resample, Stage, whole
@@ -97,6 +98,10 @@ class Fit(Geometric):
     @property
     def _fixed_size(self) -> Size:
         return self._pair(self.size)
+
+    def _is_done_in(self, field: Field) -> bool:
+        """Whether the field was fitted at pack time."""
+        return (field.shape or ())[:2] == self._fixed_size
 
     def _stages(self, name: str, sizes: Integers, seeds: Integers | None) -> list[Stage]:
         fitted = np.tile(self._fixed_size, (len(sizes), 1))
