@@ -10,6 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 import xxhash
 
+from .action_columns import action_columns, is_reordered
 from .backbones.extractor import Extractor
 from .errors import ShardlineError
 from .format.fields import Field, joined_columns, joined_field
@@ -87,22 +88,14 @@ def joined_manifest(packs: Sequence[Pack]) -> Manifest:
         raise ShardlineError(f"{', '.join(str(pack.folder) for pack in packs)} share no field.")
     columns: dict[str, Field] = {}
     for pack in others:
-        ours, theirs = (each.manifest.made.get("extractor") for each in (first, pack))
-        is_alike = (
-            Extractor(**ours).is_like(Extractor(**theirs)) if ours and theirs else ours == theirs
-        )
-        if "features" in fields and not is_alike:
-            raise ShardlineError(
-                f"{first.folder} and {pack.folder} cannot be mixed: their features come from "
-                f"{ours} and from {theirs}."
-            )
+        refusal = f"{first.folder} and {pack.folder} cannot be mixed"
+        if difference := _difference_in_meaning(first.manifest, pack.manifest, fields):
+            raise ShardlineError(f"{refusal}: {difference}.")
         for name, field in fields.items():
             try:
                 fields[name] = joined_field(field, pack.manifest.fields[name])
             except ShardlineError as error:
-                raise ShardlineError(
-                    f"{first.folder} and {pack.folder} cannot be mixed: the field {name!r} {error}."
-                ) from error
+                raise ShardlineError(f"{refusal}: the field {name!r} {error}.") from error
     for manifest in manifests:
         columns = joined_columns(columns, manifest.columns)
     kinds = {manifest.kind for manifest in manifests}
@@ -115,3 +108,15 @@ def joined_manifest(packs: Sequence[Pack]) -> Manifest:
         rejected=sum(manifest.rejected for manifest in manifests),
         earlier=(),
     )
+
+
+def _difference_in_meaning(first: Manifest, second: Manifest, names: Collection[str]) -> str | None:
+    """Of fields whose types and shapes may well agree."""
+    ours, theirs = (each.made.get("extractor") for each in (first, second))
+    is_alike = Extractor(**ours).is_like(Extractor(**theirs)) if ours and theirs else ours == theirs
+    if "features" in names and not is_alike:
+        return f"their features come from {ours} and from {theirs}"
+    ours, theirs = action_columns(first), action_columns(second)
+    if "actions" in names and is_reordered(ours, theirs):
+        return f"their actions are {ours} and {theirs}. Pack both with one --actions-key"
+    return None

@@ -3,11 +3,12 @@
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..pipeline.action_columns import action_columns, is_reordered
 from ..pipeline.errors import ShardlineError
 from ..pipeline.format.fields import Field, Shape, joined_field
 from ..pipeline.packs import Pack
@@ -15,6 +16,11 @@ from .job import Job, Reject, Sample
 from .packed_sources import Roots, find_new, renamed
 
 _Integers = NDArray[np.int64]
+
+
+@runtime_checkable
+class _FromTables(Job, Protocol):
+    def with_action_columns(self, columns: list[str]) -> Self: ...
 
 
 @dataclass(frozen=True)
@@ -32,10 +38,6 @@ class RemainingJob:
     @property
     def columns(self) -> dict[str, Field]:
         return self.job.columns
-
-    @property
-    def changed_at(self) -> float:
-        return self.job.changed_at
 
     def __len__(self) -> int:
         return int(self.run_firsts[-1])
@@ -69,6 +71,14 @@ class RemainingJob:
                 yield result
 
 
+def aligned(job: Job, base: Pack | None) -> Job:
+    """The job, with an action's axes in the order of the dataset that it adds to."""
+    columns = action_columns(base.manifest) if base else []
+    if isinstance(job, _FromTables) and is_reordered(columns, job.describe()["action_columns"]):
+        return job.with_action_columns(columns)
+    return job
+
+
 def remaining_job(job: Job, made: Mapping[str, Any], base: Pack) -> RemainingJob:
     fields = _appended_fields(job, made, base)
     is_new, roots = find_new(job, made["root"], base)
@@ -96,8 +106,9 @@ def _appended_fields(job: Job, made: Mapping[str, Any], base: Pack) -> dict[str,
     require_same("list of fields", sorted(old.fields), sorted(job.fields))
     require_same("extractor", *(json.dumps(m.get("extractor")) for m in (old.made, made)))
     require_same("--max-size", old.made.get("max_size"), made.get("max_size"))
-    if len(columns := old.made.get("action_columns", [])) > 1 and made.get("action_columns"):
-        require_same("list of action columns", columns, made["action_columns"])
+    if len(columns := action_columns(old)) > 1 and made.get("action_columns"):
+        spelled = ([name.casefold() for name in each] for each in (columns, made["action_columns"]))
+        require_same("list of action columns", *spelled)
     fields = {}
     for name, field in old.fields.items():
         new = job.fields[name]

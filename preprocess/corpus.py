@@ -24,6 +24,7 @@ from ..pipeline.format.staging import is_dataset_folder
 from .job import Reject, Sample
 from .listing import (
     FILE_COLUMNS,
+    ListedJob,
     SourceFiles,
     absolute_sources,
     listing_folder,
@@ -42,12 +43,8 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class CorpusJob:
-    listing: Path
-    count: int
+class CorpusJob(ListedJob):
     steps: int
-    changed_at: float
-    input: dict[str, Any]
     characters: str
     text_encoding: str | None
 
@@ -60,9 +57,6 @@ class CorpusJob:
     @property
     def columns(self) -> dict[str, Field]:
         return {"steps": Field("number", dtype="int64"), "split": Field("text")}
-
-    def __len__(self) -> int:
-        return self.count
 
     def describe(self) -> dict[str, Any]:
         return self.input
@@ -157,7 +151,7 @@ def corpus_job(
         }
         steps = sum(lengths)
         yield CorpusJob(
-            listing, count, steps, files.changed_at, described, known + new, text_encoding
+            listing, count, files.changed_at, described, steps, known + new, text_encoding
         )
 
 

@@ -8,7 +8,7 @@ from ..pipeline.errors import ShardlineError
 from ..pipeline.format.manifest import IN_PLACE
 from ..pipeline.format.shards import CONTAINERS
 from ..pipeline.units import format_bytes
-from .job import Job, Reject, Sequences
+from .job import Reject, Sequences, Work
 from .tasks import encoded
 
 _PROBES = 64
@@ -19,7 +19,7 @@ _LARGE = 20e9  # Beyond the page cache of many machines.
 _log = logging.getLogger(__name__)
 
 
-def sample_bytes(job: Job, container: str) -> float:
+def sample_bytes(job: Work, container: str) -> float:
     """The mean size of a sample in its shard, from inputs spread evenly over the job."""
     if container == IN_PLACE:
         return 0
@@ -38,7 +38,7 @@ def dataset_bytes(count: int, bytes_per_sample: float) -> int:
     return round(count * (bytes_per_sample + _INDEX_BYTES))
 
 
-def check_space(job: Job, container: str, size: int, written: int, out: Path) -> None:
+def check_space(job: Work, container: str, size: int, written: int, out: Path) -> None:
     """Refuse what cannot fit, and name a smaller encoding where that matters."""
     existing = next(path for path in [out, *out.absolute().parents] if path.exists())
     free = shutil.disk_usage(existing).free + written

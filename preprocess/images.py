@@ -20,6 +20,7 @@ from ..pipeline.format.fields import Field
 from .job import Reject, Sample
 from .listing import (
     FILE_COLUMNS,
+    ListedJob,
     SourceFiles,
     absolute_sources,
     listing_folder,
@@ -38,11 +39,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class ImagesJob:
-    listing: Path
-    count: int
-    changed_at: float
-    input: dict[str, Any]
+class ImagesJob(ListedJob):
     classes: tuple[str, ...]
     encoding: str
     max_size: int | None
@@ -59,9 +56,6 @@ class ImagesJob:
     @property
     def columns(self) -> dict[str, Field]:
         return {"class_name": Field("text"), "split": Field("text")}
-
-    def __len__(self) -> int:
-        return self.count
 
     def describe(self) -> dict[str, Any]:
         return self.input | {"encoding": self.encoding, "max_size": self.max_size}

@@ -19,7 +19,7 @@ class Reject(NamedTuple):
     reason: str  # A fixed phrase, then details after a colon, so that reasons group.
 
 
-class Job(Protocol):
+class Work(Protocol):
     """A numbered list of inputs. It is sent to worker processes, so keep it small."""
 
     @property
@@ -32,10 +32,6 @@ class Job(Protocol):
     @property
     def columns(self) -> dict[str, Field]: ...
 
-    @property
-    def changed_at(self) -> float:
-        """When an input file last changed."""
-
     def __len__(self) -> int: ...
 
     def describe(self) -> dict[str, Any]:
@@ -45,6 +41,17 @@ class Job(Protocol):
         """One result for each position, which depends on nothing but that position."""
 
     def with_encoding(self, encoding: str) -> Self: ...
+
+
+class Job(Work, Protocol):
+    """All the work that a command names. An append may have only part of it left to do."""
+
+    @property
+    def changed_at(self) -> float:
+        """When an input file last changed."""
+
+    def sources(self) -> Iterator[str]:
+        """Each input's name, without loading it."""
 
 
 @runtime_checkable

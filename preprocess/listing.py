@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -25,6 +26,23 @@ _CHUNK = 1024
 _FOLDER_PREFIX = "shardline-listing-"
 
 _log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ListedJob:
+    """The part of a `Job` that follows from having a listing, with a "source" in each row."""
+
+    listing: Path
+    count: int
+    changed_at: float
+    input: dict[str, Any]  # For the manifest.
+
+    def __len__(self) -> int:
+        return self.count
+
+    def sources(self) -> Iterator[str]:
+        for chunk in pa.ipc.open_file(map_file(self.listing)).read_all()["source"].chunks:
+            yield from chunk.to_pylist()
 
 
 @contextmanager

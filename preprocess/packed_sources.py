@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ..pipeline.errors import ShardlineError
 from ..pipeline.format.cells import Cell
-from ..pipeline.format.index import SOURCE, checksum, map_file, parts_column
+from ..pipeline.format.index import SOURCE, checksum, parts_column
 from ..pipeline.packs import Pack
 from .job import Job, Reject
 from .tasks import encoded
@@ -31,7 +31,7 @@ def find_new(job: Job, own: str | None, base: Pack) -> tuple[NDArray[np.bool_], 
 
     commits = [*(commit["made"] for commit in base.manifest.earlier), base.manifest.made]
     known = list(dict.fromkeys(filter(None, map(root_of, commits))))
-    packed, names = _Packed(base), list(_source_names(job))
+    packed, names = _Packed(base), list(job.sources())
 
     def match(root: str | None) -> tuple[pa.Array, Roots]:
         roots = (root, known[0]) if root and known and root != known[0] else None
@@ -103,13 +103,3 @@ class _Packed:
 def _is_stored(cell: Cell, parts: pa.Array) -> bool:
     contents = [content for content, _ in cell.pieces()] or [memoryview(cell.content)]
     return list(map(checksum, contents)) == list(parts.flatten().field("checksum").to_pylist())
-
-
-def _source_names(job: Any) -> Iterator[str]:
-    if hasattr(job, "sources"):
-        yield from job.sources()
-    elif hasattr(job, "listing"):
-        for chunk in pa.ipc.open_file(map_file(job.listing)).read_all()["source"].chunks:
-            yield from chunk.to_pylist()
-    else:
-        yield from (result.source for result in job.load(range(len(job))))

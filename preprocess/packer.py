@@ -26,9 +26,9 @@ from ..pipeline.format.shards import ShardSeries
 from ..pipeline.format.staging import Staging, has_leftovers
 from ..pipeline.packs import Pack
 from ..pipeline.remote.urls import Place, Url
-from .appending import RemainingJob, remaining_job, widened_fields
+from .appending import RemainingJob, aligned, remaining_job, widened_fields
 from .estimate import check_space, dataset_bytes, sample_bytes
-from .job import Job, Sequences
+from .job import Job, Sequences, Work
 from .packed_sources import root_of
 from .ray_engine import run_tasks_on_ray
 from .shapes import settle_shapes
@@ -59,7 +59,8 @@ class _Unusable(Exception):
 
 def plan_pack(job: Job, out: Place, options: PackOptions) -> dict[str, object]:
     """What `pack` would do. Writes nothing."""
-    bytes_per_sample, base = sample_bytes(job, options.container), _base(out, options)
+    job = aligned(job, base := _base(out, options))
+    bytes_per_sample = sample_bytes(job, options.container)
     work = remaining_job(job, _made(job, options), base) if base else job
     size = dataset_bytes(len(work), bytes_per_sample)
     if isinstance(out, Path):
@@ -73,7 +74,8 @@ def plan_pack(job: Job, out: Place, options: PackOptions) -> dict[str, object]:
 
 
 def pack(job: Job, out: Place, options: PackOptions) -> Manifest:
-    made, base = _made(job, options), _base(out, options)
+    job = aligned(job, base := _base(out, options))
+    made = _made(job, options)
     if not base and (manifest := _already_packed(job, made, out)):
         _log.info("%s already holds exactly this data.", out)
         return _tidied(out, manifest)
@@ -150,7 +152,9 @@ def _tidied(out: Place, manifest: Manifest) -> Manifest:
     return manifest
 
 
-def _task_ranges(job: Job, work: Job, bytes_per_sample: float, options: PackOptions) -> list[range]:
+def _task_ranges(
+    job: Job, work: Work, bytes_per_sample: float, options: PackOptions
+) -> list[range]:
     """Chosen from the input alone, so that the bytes never depend on the number of workers."""
     if options.in_place:
         ranges = [positions for _, positions in options.in_place]
@@ -160,12 +164,12 @@ def _task_ranges(job: Job, work: Job, bytes_per_sample: float, options: PackOpti
     return [range(*ends) for ends in pairwise(count * i // max(1, tasks) for i in range(tasks + 1))]
 
 
-def _least_tasks(job: Job, work: Job) -> int:
+def _least_tasks(job: Job, work: Work) -> int:
     steps = job.steps * len(work) // len(job) if isinstance(job, Sequences) else len(work)
     return min(_MIN_TASKS, len(work), steps // _MIN_TASK_INPUTS)
 
 
-def _plan_tasks(job: Job, work: Job, staging: Staging, options: PackOptions) -> list[Task]:
+def _plan_tasks(job: Job, work: Work, staging: Staging, options: PackOptions) -> list[Task]:
     """`work` is the job, or for an append what is left of it."""
     bytes_per_sample, base = sample_bytes(job, options.container), staging.base
     if isinstance(staging.out, Path):
@@ -195,7 +199,7 @@ def _plan_tasks(job: Job, work: Job, staging: Staging, options: PackOptions) -> 
     return tasks
 
 
-def _allowed_rejects(job: Job, options: PackOptions, old: Manifest | None) -> int:
+def _allowed_rejects(job: Work, options: PackOptions, old: Manifest | None) -> int:
     """An append meets the earlier rejects again."""
     limit = options.max_rejects
     allowed = limit if isinstance(limit, int) else int(limit * len(job) + 1e-9)
@@ -236,7 +240,7 @@ def _reject_lines(task: Task) -> Iterator[bytes]:
         yield from (line for line in lines if line.endswith(b"\n"))
 
 
-def _explain_rejects(job: Job, tasks: list[Task], allowed: int) -> str:
+def _explain_rejects(job: Work, tasks: list[Task], allowed: int) -> str:
     counts: Counter[str] = Counter()
     examples: dict[str, str] = {}
     for reject in (json.loads(line) for task in tasks for line in _reject_lines(task)):

@@ -11,14 +11,14 @@ from ..pipeline.format.cells import Cell, encode_cell
 from ..pipeline.format.in_place import InPlaceShard
 from ..pipeline.format.manifest import Shard
 from ..pipeline.format.shards import ShardSeries
-from .job import Job, Reject, Sample
+from .job import Reject, Sample, Work
 
 _REPORT_EVERY = 64
 
 
 @dataclass(frozen=True)
 class Task:
-    job: Job
+    job: Work
     positions: range
     prefix: Path  # Of every file that the task writes.
     open_shards: Callable[[], ShardSeries | InPlaceShard]
@@ -65,7 +65,7 @@ class Task:
 
 
 def encoded(
-    job: Job, positions: range, scratch: Path | None = None
+    job: Work, positions: range, scratch: Path | None = None
 ) -> Iterator[tuple[Sample, Mapping[str, Cell]] | Reject]:
     fields = job.fields
     for sample in job.load(positions):

@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 from collections.abc import Mapping
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ def fit(
     data: Dataset | _Place,
     run: _Place,
     *,
+    preset: str | None = None,
     val: Dataset | _Place | None = None,
     pretrain: Dataset | _Place | None = None,
     epochs: int | None = None,
@@ -49,11 +51,14 @@ def fit(
         log.setLevel(logging.INFO)
     if not isinstance(user, Mapping | None):  # Then it is a recipe's own setting of that name.
         settings["user"], user = user, None
+    if "preset" in {entry.name for entry in fields(recipe_type.Settings)} and preset is not None:
+        settings["preset"], preset = preset, None  # Likewise.
     request = Request(
         data=_opened(data),
         run=local_path(run),
         val=None if val is None else _opened(val),
         pretrain=None if pretrain is None else _opened(pretrain),
+        preset=preset,
         settings=settings,
         epochs=epochs,
         init=None if init is None else Path(init),

@@ -20,6 +20,7 @@ from ...pipeline.format.fields import Field
 from ..job import Reject, Sample
 from ..listing import (
     FILE_COLUMNS,
+    ListedJob,
     SourceFiles,
     absolute_sources,
     listing_folder,
@@ -49,12 +50,8 @@ class StoreOptions:
 
 
 @dataclass(frozen=True)
-class EpisodesJob:
-    listing: Path
-    count: int
+class EpisodesJob(ListedJob):
     steps: int
-    changed_at: float
-    input: dict[str, Any]
     signature: Signature
     recorded_fields: dict[str, Field]
     reading: ReadOptions
@@ -79,14 +76,14 @@ class EpisodesJob:
     def columns(self) -> dict[str, Field]:
         return {"steps": Field("number", dtype="int64"), "split": Field("text")}
 
-    def __len__(self) -> int:
-        return self.count
-
     def describe(self) -> dict[str, Any]:
         return asdict(self.storing) | self.input
 
     def with_encoding(self, encoding: str) -> Self:
         return replace(self, storing=replace(self.storing, encoding=encoding))
+
+    def with_action_columns(self, columns: list[str]) -> Self:
+        return replace(self, input=self.input | {"action_columns": columns})
 
     def step_bytes(self) -> float:
         """From the first step of a few episodes."""
@@ -184,7 +181,7 @@ def episodes_job(
         if list(survey.layouts) == [CACHE_LAYOUT]:
             described["extractor"] = asdict(RESNETGPT)
         yield EpisodesJob(
-            listing, count, survey.steps, files.changed_at, described, survey.signature, fields,
+            listing, count, files.changed_at, described, survey.steps, survey.signature, fields,
             reading, storing, device, threads,
         )  # fmt: skip
 

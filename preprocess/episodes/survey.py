@@ -129,6 +129,8 @@ class Survey:
         if not self.action_columns and (columns := episode.action_columns):
             self.action_columns = columns
             _log.info("The actions are in the columns %s.", ", ".join(columns))
+            if len(columns) > 1 and not self._options.actions_key:
+                _log.info("A new dataset has them in that order, unless --actions-key gives one.")
             if (
                 actions.ndim == 2
                 and len(actions) > 1

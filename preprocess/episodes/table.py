@@ -73,6 +73,7 @@ def read_table(path: Path, options: ReadOptions) -> Recording:
         others = [name for name, cells in columns.items() if not is_image_name(cells[0])]
         chosen = [name for name in others if _ACTION.fullmatch(name)]
         chosen = chosen or [n for n in others if not (_NOT_ACTION.fullmatch(n) or is_mark(n))]
+        chosen.sort(key=natural_key)  # So that moving a column in a spreadsheet changes nothing.
     actions = _actions({name: columns.pop(name) for name in chosen}, rows, header, table.delimiter)
     numbers = {}
     for name, cells in columns.items():

@@ -19,6 +19,7 @@ from ...pipeline.format.fields import Field
 from ...pipeline.stereo_folders import read_views
 from ..job import Reject, Sample
 from ..listing import (
+    ListedJob,
     SourceFiles,
     absolute_sources,
     listing_folder,
@@ -41,11 +42,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class StereoJob:
-    listing: Path
-    count: int
-    changed_at: float
-    input: dict[str, Any]
+class StereoJob(ListedJob):
     maps: tuple[str, ...]
     encoding: str
 
@@ -59,9 +56,6 @@ class StereoJob:
     @property
     def columns(self) -> dict[str, Field]:
         return {"split": Field("text"), "has_truth": Field("number", dtype="bool")}
-
-    def __len__(self) -> int:
-        return self.count
 
     def describe(self) -> dict[str, Any]:
         return {"by": "pack-shards stereo"} | self.input | {"encoding": self.encoding}

@@ -22,6 +22,7 @@ from ..crops import CropFormat
 from ..job import Reject, Sample
 from ..listing import (
     FILE_COLUMNS,
+    ListedJob,
     SourceFiles,
     absolute_sources,
     listing_folder,
@@ -44,11 +45,7 @@ _LISTING = pa.schema(
 
 
 @dataclass(frozen=True)
-class WordsJob:
-    listing: Path
-    count: int
-    changed_at: float
-    input: dict[str, Any]
+class WordsJob(ListedJob):
     crop_format: CropFormat
 
     kind = "words"
@@ -60,9 +57,6 @@ class WordsJob:
     @property
     def columns(self) -> dict[str, Field]:
         return {"split": Field("text")}
-
-    def __len__(self) -> int:
-        return self.count
 
     def describe(self) -> dict[str, Any]:
         return {"by": "pack-shards words"} | self.input | self.crop_format.describe()

@@ -4,7 +4,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from shardline.pipeline import Dataset
+from shardline.pipeline import Dataset, ShardlineError
 from shardline.pipeline.images import open_image
 from shardline.preprocess.episodes import resnetgpt
 from tests.support import (
@@ -337,17 +337,17 @@ def table(tmp_path, text, encoding="utf-8"):
     [
         ("frames/f2.png,0.5,1\nframes/f10.png,-1,0\nframes/f11.png,1e-1,1\n", "utf-8"),
         (
-            "My run\r\n\r\nx;Image;fire\r\n0,5;f2.png;1\r\n-1;f10.png;0\r\n;;\r\n0,1;f11.png;1",
+            "My run\r\n\r\nx;Image;zoom\r\n0,5;f2.png;1\r\n-1;f10.png;0\r\n;;\r\n0,1;f11.png;1",
             "utf-16",
         ),
         (
             '"C:\\old\\frames\\f2.png","0.5",1\nC:\\old\\frames\\f10.png,-1,0\nC:\\old\\frames\\f11.png,.1,1',
             "utf-8-sig",
         ),
-        ("frame\ttime\tx\tfire\n2\t7\t0.5\tTrue\n10\t8\t-1\tFalse\n11\t9\t0.1\tTrue\n", "utf-8"),
+        ("frame\ttime\tx\tzoom\n2\t7\t0.5\tTrue\n10\t8\t-1\tFalse\n11\t9\t0.1\tTrue\n", "utf-8"),
         ('frame,frameTime,action\n2.0,1,"[0.5, 1]"\n10.0,2,[-1.  0.]\n11.0,3,"(0.1, 1)"', "utf-8"),
-        ("x,fire,elapsed_ms\n0.5,1,33\n-1,0,66\n0.1,1,99\n", "utf-8"),
-        (",x,fire,reward\n0,0.5,1,3\n1,-1,0,3\n2,0.1,1,3\n", "utf-8"),
+        ("x,zoom,elapsed_ms\n0.5,1,33\n-1,0,66\n0.1,1,99\n", "utf-8"),
+        (",x,zoom,reward\n0,0.5,1,3\n1,-1,0,3\n2,0.1,1,3\n", "utf-8"),
         ("speed2,action_x,action_y,path\n3,0.5,1,f2.png\n3,-1,0,f10.png\n3,0.1,1,f11.png", "utf-8"),
     ],
 )
@@ -399,7 +399,31 @@ def test_action_columns_are_matched_by_name(tmp_path):
     for name, text in zip("abc", texts, strict=True):
         table(tmp_path / "all" / name, text)
     data = pack(tmp_path / "all", "--max-rejects", 1)
-    assert [episode["actions"].tolist() for episode in data] == [[[-0.5, 1]]] * 2
+    assert [episode["actions"].tolist() for episode in data] == [[[1, -0.5]]] * 2
+
+
+def steering(folder, columns):
+    values = {"image": "f2.png", "steer": "-0.5", "gas": "1", "pedal 10": "3", "pedal 9": "2"}
+    return table(folder, f"{','.join(columns)}\n{','.join(values[x.lower()] for x in columns)}")
+
+
+def test_the_order_of_columns_does_not_change_the_dataset(tmp_path):
+    columns = ["image", "steer", "Gas", "pedal 10", "pedal 9"]
+    first = pack(steering(tmp_path / "a", columns))
+    second = pack(steering(tmp_path / "b", [name.swapcase() for name in reversed(columns)]))
+    assert first[0]["actions"].tolist() == [[1, 2, 3, -0.5]]
+    assert first.fingerprint == second.fingerprint
+
+
+def test_axes_in_another_order_are_turned_for_an_append_and_refused_in_a_mix(tmp_path):
+    chosen = pack(steering(tmp_path, ["image", "gas", "steer"]), "--actions-key", "steer,gas")
+    more = table(tmp_path / "more", "GAS,steer,image\n0.25,0.75,f10.png")
+    with pytest.raises(ShardlineError, match="with one --actions-key"):
+        Dataset.mix([chosen, pack(more)])
+    for _ in range(2):  # The second finds nothing new.
+        cli("pack", "episodes", more, "--out", tmp_path / "out", "--append")
+        actions = [episode["actions"].tolist() for episode in Dataset(tmp_path / "out")]
+        assert actions == [[[-0.5, 1]], [[0.75, 0.25]]]
 
 
 def test_a_table_is_split_by_its_flags(tmp_path):

@@ -11,6 +11,7 @@ from shardline.training import Policy, fit
 from shardline.training.policy.recipe import PolicyRecipe
 from shardline.training.policy.settings import PRESETS, PolicySettings
 from shardline.training.weights import load_model
+from tests.preprocess.test_episodes import steering
 from tests.support import (
     BACKENDS,
     ROOT,
@@ -72,18 +73,7 @@ def test_the_reference_has_the_originals_size_and_optimiser():
 
 def test_the_reference_trains_for_a_hundred_epochs(tmp_path):
     data = played(tmp_path / "d", "continuous")
-    changes = [f"--set={x}" for x in ("width=12", "mlp=4", "layers=1")]
-    result = cli_json(
-        "train",
-        "policy",
-        "--data",
-        data,
-        "--run",
-        tmp_path / "r",
-        "--preset",
-        "reference",
-        *changes,
-    )
+    result = fit("policy", data, tmp_path / "r", preset="reference", width=12, mlp=4, layers=1)
     assert result["step"] == 100
 
 
@@ -291,3 +281,14 @@ def test_narrow_frames_get_the_right_gradients_in_bfloat16():
             total = encoder(frames).float().sum()
         gradients.append(torch.autograd.grad(total, encoder.convolutions[4].weight)[0])
     assert (gradients[0] - gradients[1]).norm() < 0.2 * gradients[0].norm()
+
+
+def test_a_policy_names_its_axes_and_refuses_them_in_another_order(tmp_path):
+    source = steering(tmp_path, ["image", "steer", "gas"])
+    cli("pack", "episodes", source, "--out", tmp_path / "named")
+    cli("pack", "episodes", source, "--out", tmp_path / "turned", "--actions-key", "steer,gas")
+    fit("policy", tmp_path / "named", tmp_path / "policy", steps=2, **SMALL)
+    (gas, steer), name = Policy(tmp_path / "policy").act(picture(0, 8, 12))
+    assert name == f"gas={gas:.3f} steer={steer:.3f}"
+    refusal = cli("eval", tmp_path / "policy", "--data", tmp_path / "turned", status=1).stderr
+    assert "--actions-key gas,steer" in refusal

@@ -78,7 +78,7 @@ class Player:
             choose(output, self._temperature, self._generator) if is_discrete else output.numpy()
         )
         self._previous = np.array(action)
-        return Action(action, action_name(settings.action_names, action))
+        return Action(action, action_name(settings, action))
 
     def _inputs(self, frame: ArrayLike | Image.Image) -> NDArray[Any]:
         """What packing and loading would make of a frame."""

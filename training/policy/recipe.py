@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -11,6 +13,7 @@ from torch import nn
 from torch.nn import functional
 
 from ...pipeline import Dataset, Loader
+from ...pipeline.action_columns import action_columns, is_reordered
 from ...pipeline.backbones.extractor import Extractor
 from ...pipeline.batch import Batch, Transform
 from ...pipeline.errors import ShardlineError
@@ -72,10 +75,13 @@ class PolicyRecipe(Recipe):
             raise ShardlineError(
                 f"The actions of {data._folder} differ from the model's in kind or number."
             )
-        extractor, own = (
-            data._store.manifest.made.get("extractor"),
-            json.loads(settings.extractor or "{}"),
-        )
+        manifest = data._store.manifest
+        if is_reordered(settings.action_columns, action_columns(manifest)):
+            raise ShardlineError(
+                f"The actions of {data._folder} have their axes in another order than the model's. "
+                f"Pack it with --actions-key {','.join(settings.action_columns)}."
+            )
+        extractor, own = manifest.made.get("extractor"), json.loads(settings.extractor or "{}")
         if extractor and own and not Extractor(**own).is_like(Extractor(**extractor)):
             raise ShardlineError(
                 f"The features of {data._folder} come from {extractor}, and the model's from {own}."
@@ -154,13 +160,14 @@ class PolicyRecipe(Recipe):
         }
 
     def _example(self, model: nn.Module, validation: Loader) -> str:
-        batch, names = first_batch(validation), self.settings.action_names
+        batch, settings = first_batch(validation), self.settings
         counted = self._counted(batch)
         outputs, targets = self._outputs(model, batch)[counted], batch["actions"][counted]
-        outputs = outputs.argmax(dim=1) if names else outputs
+        outputs = outputs.argmax(dim=1) if settings.action_names else outputs
         shown = range(0, len(targets), max(1, len(targets) // _SHOWN_STEPS))[:_SHOWN_STEPS]
         rows = [("predicted", "target")]
-        rows += [(action_name(names, outputs[i]), action_name(names, targets[i])) for i in shown]
+        name = partial(action_name, settings)
+        rows += [(name(outputs[i]), name(targets[i])) for i in shown]
         width = max(len(predicted) for predicted, _ in rows)
         return "\n".join(f"  {predicted:<{width}}  {target}" for predicted, target in rows)
 
@@ -195,6 +202,7 @@ class PolicyRecipe(Recipe):
                 "packed_shape": [size or None for size in settings.input_shape],
                 "frame_size": settings.frame_size or None,
                 "action_names": names,
+                "action_columns": settings.action_columns,
                 "extractor": json.loads(settings.extractor or "null"),
             },
         )
@@ -228,10 +236,12 @@ class PolicyRecipe(Recipe):
         return errors.square().sum(), counted.sum() * errors[0].numel()
 
 
-def action_name(names: Sequence[str], action: Any) -> str:
-    if names:
-        return names[int(action)] if int(action) >= 0 else "none"
-    return " ".join(f"{value:.3f}" for value in torch.as_tensor(action).flatten().tolist())
+def action_name(settings: PolicySettings, action: Any) -> str:
+    if settings.action_names:
+        return settings.action_names[int(action)] if int(action) >= 0 else "none"
+    labels = chain((f"{column}=" for column in settings.action_columns), repeat(""))
+    values = torch.as_tensor(action).flatten().tolist()
+    return " ".join(f"{label}{value:.3f}" for label, value in zip(labels, values, strict=False))
 
 
 def _places(batch: Batch) -> torch.Tensor:

@@ -6,10 +6,9 @@ from typing import Any
 
 from ...pipeline import Dataset
 from ...pipeline.errors import ShardlineError
-from ...pipeline.folders import walk_files
 from ...pipeline.format.index import SOURCE
 from ...pipeline.format.manifest import MANIFEST_NAME
-from ...pipeline.images import IMAGE_SUFFIXES, open_image
+from ...pipeline.images import image_files, open_image
 from ..data import check_classes
 from .live import Action, Player
 from .network import PolicyNetwork
@@ -33,7 +32,7 @@ def replay(
             continue
         if (path / MANIFEST_NAME).exists():
             yield from _episodes(player, recipe, Dataset(path))
-        elif files := [file for file in walk_files(path) if file.suffix.lower() in IMAGE_SUFFIXES]:
+        elif files := image_files(path):
             player.reset()
             yield from (_frame(player, file) for file in files)
         else:
@@ -63,7 +62,7 @@ def _episodes(player: Player, recipe: PolicyRecipe, data: Dataset) -> Iterator[d
             for i in range(run["mask"].sum()):
                 action = player.act(run[settings.inputs][i], previous)
                 previous = run["actions"][i]
-                target = action_name(settings.action_names, previous)
+                target = action_name(settings, previous)
                 yield {
                     "input": source,
                     "step": run["_start"] + i,

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...pipeline import Dataset, Loader
+from ...pipeline.action_columns import action_columns
 from ...pipeline.errors import ShardlineError
 from ..settings import SettingError, Settings, setting
 
@@ -60,6 +61,7 @@ class PolicySettings(Settings):
     extractor: str = setting("", "What made the features, as JSON. Follows the data.")
     action_names: tuple[str, ...] = setting((), "Of discrete actions. Follows the data.")
     action_shape: tuple[int, ...] = setting((), "Of a continuous action. Follows the data.")
+    action_columns: tuple[str, ...] = setting((), "The names of its axes. Follows the data.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -85,7 +87,9 @@ def settings_from_data(data: Dataset, inputs: str | None) -> dict[str, Any]:
         found["extractor"] = json.dumps(extractor)
     if names := action_names(data):
         return found | {"action_names": names}
-    return found | {"action_shape": (data.fields["actions"].shape or ())[1:]}
+    axes, columns = (data.fields["actions"].shape or ())[1:], action_columns(data._store.manifest)
+    are_axes = axes == (len(columns),) and not "".join(columns).isdigit()
+    return found | {"action_shape": axes, "action_columns": columns if are_axes else ()}
 
 
 def input_shape(data: Dataset, inputs: str) -> tuple[int, ...]:
