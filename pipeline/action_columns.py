@@ -6,10 +6,16 @@ from .format.manifest import Manifest
 
 
 def action_columns(manifest: Manifest) -> list[str]:
-    return list(map(str, manifest.made.get("action_columns", [])))
+    """From the first commit that has any, since an append of arrays names none."""
+    commits = [*(commit["made"] for commit in manifest.earlier), manifest.made]
+    return list(map(str, next(filter(None, (made.get("action_columns") for made in commits)), [])))
+
+
+def are_names(columns: Sequence[str]) -> bool:
+    """A table without a header has only numbers."""
+    return not all(map(str.isdigit, columns))
 
 
 def is_reordered(first: Sequence[str], second: Sequence[str]) -> bool:
-    """The same names in another order. A table without a header has only numbers."""
     ours, theirs = ([name.casefold() for name in names] for names in (first, second))
-    return ours != theirs and sorted(ours) == sorted(theirs) and not "".join(ours).isdigit()
+    return ours != theirs and sorted(ours) == sorted(theirs) and are_names(ours)

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from ...pipeline.action_columns import are_names
 from ...pipeline.backbones.extractor import RESNETGPT, Extractor
 from ...pipeline.errors import ShardlineError
 from ...pipeline.files import hash_file, hash_json
@@ -206,7 +207,7 @@ def _settled(storing: StoreOptions, survey: Survey, source: Path) -> StoreOption
 def _in_order(actions: NDArray[Any], own: Sequence[str], first: Sequence[str]) -> NDArray[Any]:
     """Tables may have their columns in any order. One without a header has only numbers."""
     own, first = ([name.casefold() for name in names] for names in (own, first))
-    if len(own) < 2 or own == first or any(names[0].isdigit() for names in (own, first)):
+    if len(own) < 2 or own == first or not (are_names(own) and are_names(first)):
         return actions
     if sorted(own) != sorted(first) or len(own) != actions.shape[1]:
         raise ShardlineError(f"the action columns differ: {own}, and the first table's are {first}")

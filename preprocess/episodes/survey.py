@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ...pipeline.action_columns import are_names
 from ...pipeline.errors import ShardlineError
 from ...pipeline.folders import natural_key, storable
 from ...pipeline.format.fields import Field
@@ -39,6 +40,7 @@ class Survey:
         self.action_columns: tuple[str, ...] = ()  # Of the first table.
         self._first_frames: dict[Path, Path] = {}  # With the recording that each is from.
         self._has_fractions = False
+        self._names_axes: set[bool] = set()  # Whether each vector action does.
         self._signatures: Counter[Signature] = Counter()
         self._dtypes: dict[Signature, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
         self._extras: dict[Signature, dict[str, tuple[int, ...] | None]] = {}
@@ -126,6 +128,10 @@ class Survey:
         self._has_fractions |= actions.dtype.kind == "f" and bool(
             (actions != actions.round()).any()
         )
+        if actions.ndim == 2:
+            self._names_axes.add(
+                len(episode.action_columns) > 1 and are_names(episode.action_columns)
+            )
         if not self.action_columns and (columns := episode.action_columns):
             self.action_columns = columns
             _log.info("The actions are in the columns %s.", ", ".join(columns))
@@ -172,6 +178,11 @@ class Survey:
     def _report(self, extras: dict[str, tuple[int, ...]], shifts_actions: bool) -> None:
         if self._empty:
             _log.info("Skipping %d empty recordings.", self._empty)
+        if len(self._names_axes) > 1 and not self._options.actions_key:
+            _log.warning(
+                "Some recordings do not name their actions' axes, which are taken as they come. "
+                "If the named ones are now in another order, give theirs with --actions-key."
+            )
         if self._left_out:
             _log.info("Leaving out what has no number a step: %s.", ", ".join(self._left_out))
         if uneven := [name for name in self._extras[self.signature] if name not in extras]:

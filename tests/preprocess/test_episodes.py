@@ -415,15 +415,27 @@ def test_the_order_of_columns_does_not_change_the_dataset(tmp_path):
     assert first.fingerprint == second.fingerprint
 
 
+def test_axes_without_names_beside_named_ones_are_pointed_out(tmp_path):
+    table(tmp_path / "all" / "a", "image,steer,gas\nf2.png,-0.5,1")
+    table(tmp_path / "all" / "b", "f2.png,-0.5,1")
+    notes = cli("pack", "episodes", tmp_path / "all", "--out", tmp_path / "d").stderr
+    assert "do not name their actions' axes" in notes
+    data = pack(tmp_path / "all", "--actions-key", "2,3")
+    assert [episode["actions"].tolist() for episode in data] == [[[-0.5, 1]]] * 2
+
+
 def test_axes_in_another_order_are_turned_for_an_append_and_refused_in_a_mix(tmp_path):
-    chosen = pack(steering(tmp_path, ["image", "gas", "steer"]), "--actions-key", "steer,gas")
+    raw = ["--encoding", "raw"]
+    chosen = pack(steering(tmp_path, ["image", "gas", "steer"]), *raw, "--actions-key", "steer,gas")
     more = table(tmp_path / "more", "GAS,steer,image\n0.25,0.75,f10.png")
     with pytest.raises(ShardlineError, match="with one --actions-key"):
-        Dataset.mix([chosen, pack(more)])
+        Dataset.mix([chosen, pack(more, *raw)])
+    arrays = npz(tmp_path / "arrays.npz", frames=film(1), actions=np.float32([[7, 8]]))
+    cli("pack", "episodes", arrays, "--out", tmp_path / "out", "--append")
     for _ in range(2):  # The second finds nothing new.
-        cli("pack", "episodes", more, "--out", tmp_path / "out", "--append")
+        cli("pack", "episodes", more, *raw, "--out", tmp_path / "out", "--append")
         actions = [episode["actions"].tolist() for episode in Dataset(tmp_path / "out")]
-        assert actions == [[[-0.5, 1]], [[0.75, 0.25]]]
+        assert actions == [[[-0.5, 1]], [[7, 8]], [[0.75, 0.25]]]
 
 
 def test_a_table_is_split_by_its_flags(tmp_path):

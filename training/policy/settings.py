@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...pipeline import Dataset, Loader
-from ...pipeline.action_columns import action_columns
+from ...pipeline.action_columns import action_columns, are_names
 from ...pipeline.errors import ShardlineError
 from ..settings import SettingError, Settings, setting
 
@@ -88,7 +88,7 @@ def settings_from_data(data: Dataset, inputs: str | None) -> dict[str, Any]:
     if names := action_names(data):
         return found | {"action_names": names}
     axes, columns = (data.fields["actions"].shape or ())[1:], action_columns(data._store.manifest)
-    are_axes = axes == (len(columns),) and not "".join(columns).isdigit()
+    are_axes = axes == (len(columns),) and are_names(columns)
     return found | {"action_shape": axes, "action_columns": columns if are_axes else ()}
 
 
