@@ -7,8 +7,8 @@ from .format.manifest import Manifest
 
 def action_columns(manifest: Manifest) -> list[str]:
     """From the first commit that has any, since an append of arrays names none."""
-    commits = [*(commit["made"] for commit in manifest.earlier), manifest.made]
-    return list(map(str, next(filter(None, (made.get("action_columns") for made in commits)), [])))
+    recorded = (made.get("action_columns") for made in manifest.made_by_commit)
+    return list(map(str, next(filter(None, recorded), [])))
 
 
 def are_names(columns: Sequence[str]) -> bool:

@@ -41,8 +41,10 @@ class Codec(IntEnum):
     PLAIN_PNG = 2
 
 
-def image_files(folder: Path) -> list[Path]:
-    return [path for path in walk_files(folder) if path.suffix.lower() in IMAGE_SUFFIXES]
+def image_files(place: Path) -> list[Path]:
+    """In a folder, or the one file, going by the extensions."""
+    files = walk_files(place) if place.is_dir() else [place]
+    return [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES]
 
 
 def open_image(content: bytes) -> Image.Image:

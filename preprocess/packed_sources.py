@@ -29,8 +29,7 @@ def find_new(job: Job, own: str | None, base: Pack) -> tuple[NDArray[np.bool_], 
     """Which inputs are new, and how to name them. The folder `own` may be an old one, moved."""
     import pyarrow.compute as pc
 
-    commits = [*(commit["made"] for commit in base.manifest.earlier), base.manifest.made]
-    known = list(dict.fromkeys(filter(None, map(root_of, commits))))
+    known = list(dict.fromkeys(filter(None, map(root_of, base.manifest.made_by_commit))))
     packed, names = _Packed(base), list(job.sources())
 
     def match(root: str | None) -> tuple[pa.Array, Roots]:

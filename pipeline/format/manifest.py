@@ -145,6 +145,11 @@ class Manifest:
     def size(self) -> int:
         return sum(file.size for shard in self.shards for file in shard.files.values())
 
+    @property
+    def made_by_commit(self) -> list[dict[str, Any]]:
+        """The earliest first."""
+        return [*(commit["made"] for commit in self.earlier), self.made]
+
     @cached_property
     def fingerprint(self) -> str:
         return hash_json(

@@ -45,7 +45,7 @@ def load_photographs(places: Sequence[Path]) -> list[Photograph]:
         if not place.exists():
             raise ShardlineError(f"--backgrounds {place} does not exist.")
         usable = 0
-        for path in image_files(place) if place.is_dir() else [place]:
+        for path in image_files(place):
             try:
                 _reduced(path.absolute())
             except ShardlineError as error:

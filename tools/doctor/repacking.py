@@ -69,7 +69,7 @@ class Repacking:
     def commands(self, pack: Pack) -> list[str]:
         """One for each commit. None for a dataset that a program has made."""
         manifest, commands = pack.manifest, []
-        commits = [*(commit["made"] for commit in manifest.earlier), manifest.made]
+        commits = manifest.made_by_commit
         for number, made in enumerate(commits):
             kind = str(made.get("by")).removeprefix("pack-shards ")
             if kind not in _FROM_FILES or made.get("extractor"):
