@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ..pipeline.base.disk import hash_json
-from ..pipeline.errors import ShardlineError
+from ..pipeline.base.extras import missing_extra
 from .callbacks import Logger, Training
 
 __all__ = ["Logger", "MLflowLogger", "WandbLogger"]
@@ -113,9 +113,7 @@ LOGGERS: dict[str, type[Logger]] = {"mlflow": MLflowLogger, "wandb": WandbLogger
 
 def _require(name: str) -> None:
     if not find_spec(name):
-        raise ShardlineError(
-            f'This logger needs {name}. In Shardline\'s folder, run pip install ".[{name}]".'
-        )
+        raise missing_extra(f"This logger needs {name}", name)
 
 
 def _identity(run: Training) -> str:

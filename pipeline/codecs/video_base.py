@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..base.arrays import Integers
+from ..base.extras import missing_extra
 from ..base.limits import MAX_PIXELS
 from ..errors import ShardlineError
 
@@ -78,9 +79,7 @@ def pyav() -> Any:
     try:
         import av
     except ImportError as error:
-        raise ShardlineError(
-            'Video needs PyAV. In Shardline\'s folder, run pip install ".[video]".'
-        ) from error
+        raise missing_extra("Video needs PyAV", "video") from error
     return av
 
 

@@ -15,6 +15,7 @@ from importlib.util import find_spec
 from typing import Any, ClassVar, NamedTuple
 from urllib.parse import quote
 
+from ..base.extras import missing_extra
 from ..errors import ShardlineError
 
 _KEPT = 240  # Seconds for which a signature, a token or a redirect is used again.
@@ -238,9 +239,7 @@ def service_of(scheme: str, host: str, url: object) -> Service:
     if (key := (os.getpid(), scheme, host)) not in _services:
         kind = SCHEMES[scheme]
         if package := next((name for name in kind.packages if not find_spec(name)), None):
-            raise ShardlineError(
-                f'{url} needs {package}. In Shardline\'s folder, run pip install ".[{kind.extra}]".'
-            )
+            raise missing_extra(f"{url} needs {package}", kind.extra)
         if issubclass(kind, _Guarded) and "@" in host:
             raise ShardlineError(f"{url} has a key in its URL. Give it in the environment instead.")
         _services.setdefault(key, kind(host))

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ...pipeline.base.extras import missing_extra
 from ...pipeline.base.signatures import nature_of
 from ...pipeline.base.walk import natural_key
 from ...pipeline.errors import ShardlineError
@@ -33,9 +34,7 @@ def read_file(path: Path, options: ReadOptions) -> Recording:
     try:
         import h5py
     except ImportError as error:
-        raise ShardlineError(
-            'reading it needs h5py. In Shardline\'s folder, run pip install ".[hdf5]"'
-        ) from error
+        raise missing_extra("reading it needs h5py", "hdf5") from error
 
     if nature := nature_of(path):
         raise ShardlineError(f"not an HDF5 file: it is {nature}")

@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from ...pipeline.base.extras import missing_extra
 from ...pipeline.base.limits import HELD_RATIO, check_inflation
 from ...pipeline.base.walk import natural_key, walk_files
 from ...pipeline.errors import ShardlineError
@@ -42,9 +43,7 @@ def read_store(path: Path, options: ReadOptions) -> Recording:
     try:
         import zarr
     except ImportError as error:
-        raise ShardlineError(
-            'reading it needs zarr. In Shardline\'s folder, run pip install ".[zarr]"'
-        ) from error
+        raise missing_extra("reading it needs zarr", "zarr") from error
 
     _register_image_codecs()
     files = tuple(walk_files(path)) if path.is_dir() else ()

@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from ...pipeline.base.extras import missing_extra
 from ...pipeline.errors import ShardlineError
 from ..reading.listing import is_listing
 from .tasks import Task
@@ -21,9 +22,7 @@ _log = logging.getLogger(__name__)
 def run_tasks_on_ray(tasks: Sequence[Task], report: Callable[[int, int], None]) -> None:
     """On the cluster at $RAY_ADDRESS, or the one that runs here, or else a new one."""
     if not find_spec("ray"):
-        raise ShardlineError(
-            '--engine ray needs Ray. In Shardline\'s folder, run pip install ".[ray]".'
-        )
+        raise missing_extra("--engine ray needs Ray", "ray")
     if not tasks:
         return
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")

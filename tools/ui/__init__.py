@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from ...pipeline.base.extras import missing_extra
 from ...pipeline.errors import ShardlineError
 from ..common import PATH
 
@@ -30,9 +31,7 @@ HOST = "127.0.0.1"
 def ui(paths: tuple[Path, ...], port: int, recipes: tuple[str, ...]) -> None:
     """Serve a web page of the datasets and runs under PATH, to this machine only."""
     if missing := [name for name in ("flask", "plotly", "waitress") if not find_spec(name)]:
-        raise ShardlineError(
-            f"The web page needs {', '.join(missing)}. In Shardline's folder: pip install '.[ui]'"
-        )
+        raise missing_extra(f"The web page needs {', '.join(missing)}", "ui")
     from waitress.server import create_server
 
     from .app import make_app

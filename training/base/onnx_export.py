@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from ...pipeline.base.disk import write_atomically
+from ...pipeline.base.extras import missing_extra
 from ...pipeline.errors import ShardlineError
 
 _OPSET = 17
@@ -48,10 +49,7 @@ class Graph:
 
 def export_onnx(graph: Graph, recipe: str, path: Path) -> dict[str, Any]:
     if not (find_spec("onnx") and find_spec("onnxruntime")):
-        raise ShardlineError(
-            "Exporting needs onnx and onnxruntime. In Shardline's folder, run "
-            'pip install ".[onnx]".'
-        )
+        raise missing_extra("Exporting needs onnx and onnxruntime", "onnx")
     import onnx
 
     file, examples = io.BytesIO(), tuple(graph.inputs.values())

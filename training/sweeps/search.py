@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from ...pipeline import Dataset
-from ...pipeline.errors import ShardlineError
+from ...pipeline.base.extras import missing_extra
 from ..callbacks import Callback, Callbacks
 from ..recipe import Recipe
 from ..registry import named_recipe
@@ -56,9 +56,7 @@ def run_sweep(
     prune: bool,
 ) -> dict[str, Any]:
     if not find_spec("optuna"):
-        raise ShardlineError(
-            'A sweep needs Optuna. In Shardline\'s folder, run pip install ".[sweep]".'
-        )
+        raise missing_extra("A sweep needs Optuna", "sweep")
     if trials < 1:
         raise SettingError(f"A sweep has at least one trial, not {trials}.")
     Callbacks(callbacks)  # Refused now, and not in each trial.

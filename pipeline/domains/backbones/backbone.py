@@ -14,6 +14,7 @@ import torch
 from numpy.typing import NDArray
 
 from ...base.disk import hash_file, hash_json, read_json
+from ...base.extras import missing_extra
 from ...errors import ShardlineError
 from ..frames import as_rgb, resize_frames
 from .extractor import Extractor
@@ -128,7 +129,4 @@ def _preprocessing(folder: Path, config: dict[str, Any]) -> tuple[int, Any, Any]
 
 def _require(package: str, model: str) -> None:
     if not find_spec(package):
-        raise ShardlineError(
-            f"The model {model} needs {package}. In Shardline's folder, run "
-            'pip install ".[features]".'
-        )
+        raise missing_extra(f"The model {model} needs {package}", "features")

@@ -9,6 +9,7 @@ import torch
 
 from ...base.arrays import Integers
 from ...base.batch import Batch, Transform
+from ...base.extras import install_command
 from ...errors import ShardlineError
 from ...fields.field import Field
 from ...fields.rows import Rows
@@ -43,8 +44,8 @@ def make_backend(
         return (UndecodedBackend if choice.leaves_files else NativeBackend)(fusion, device, workers)
     if not has_dali():
         raise ShardlineError(
-            "The dali backend needs NVIDIA DALI, which runs on Linux. In Shardline's folder, run "
-            'pip install ".[dali]" (or ".[dali-cuda13]" for CUDA 13).'
+            "The dali backend needs NVIDIA DALI, which runs on Linux. "
+            f"Run {install_command('dali')} or, for CUDA 13, {install_command('dali-cuda13')}"
         )
     from .dali import DaliBackend
 

@@ -96,5 +96,5 @@ def test_mistakes_are_named(tmp_path, monkeypatch):
     with pytest.raises(ShardlineError, match="in order"):
         video.pick([3, 2])
     monkeypatch.setitem(sys.modules, "av", None)
-    with pytest.raises(ShardlineError, match=r'pip install "\.\[video\]"'):
+    with pytest.raises(ShardlineError, match='pip install "av'):
         Video(path)

@@ -151,7 +151,7 @@ def test_faulty_files_and_a_missing_extra(tree, packed, monkeypatch):
     assert "truncated" in rejects["cut.h5"]
     assert "git lfs pull" in rejects["pointer.h5"]
     monkeypatch.setitem(sys.modules, "h5py", None)
-    assert 'pip install ".[hdf5]"' in packed("episodes", tree, status=1).said
+    assert 'pip install "h5py' in packed("episodes", tree, status=1).said
 
 
 def test_weights_beside_npz_files_and_statistics_beside_hdf5(tree, packed):

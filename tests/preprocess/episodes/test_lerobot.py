@@ -273,7 +273,7 @@ def test_far_keyframes_and_a_missing_extra(tree, packed, monkeypatch):
     assert "keyframes are 30 or more frames apart" in packed("episodes", tree).said
     assert "keyframes" not in packed("episodes", tree, "--encoding", "video").said
     monkeypatch.setitem(sys.modules, "av", None)
-    assert 'pip install ".[video]"' in packed("episodes", tree, status=1).said
+    assert 'pip install "av' in packed("episodes", tree, status=1).said
 
 
 @pytest.mark.parametrize(

@@ -147,7 +147,7 @@ def test_nothing_is_unpickled(tree, packed, dtype, part):
 def test_a_missing_extra_names_its_command(tree, packed, monkeypatch):
     store(tree / "a.zarr")
     monkeypatch.setitem(sys.modules, "zarr", None)
-    assert 'pip install ".[zarr]"' in packed("episodes", tree, status=1).said
+    assert 'pip install "zarr' in packed("episodes", tree, status=1).said
 
 
 def test_workers_and_appends(tree, tmp_path):

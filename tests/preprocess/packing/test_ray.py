@@ -44,7 +44,7 @@ cluster.shutdown()
 def test_without_ray_the_message_has_the_install_command(tmp_path, monkeypatch):
     monkeypatch.setattr(ray_engine, "find_spec", lambda name: None)
     command = ["pack", "synth-stereo", "--count", 1, "--size", "16x32", "--out", tmp_path / "d"]
-    assert 'pip install ".[ray]"' in cli(*command, "--engine", "ray", status=1).output
+    assert 'pip install "ray' in cli(*command, "--engine", "ray", status=1).output
 
 
 def test_a_task_asks_for_a_gpu_only_if_it_would_use_one(caplog):

@@ -131,7 +131,7 @@ def test_both_notes_may_be_sent_at_once(ask, served):
 def test_a_busy_port_or_a_missing_extra(address, served, monkeypatch):
     assert "another --port" in cli("ui", served, "--port", urlsplit(address).port, status=1).stderr
     monkeypatch.setitem(sys.modules, "plotly", None)
-    assert "pip install '.[ui]'" in cli("ui", served, status=1).stderr
+    assert 'pip install "flask' in cli("ui", served, status=1).stderr
 
 
 def test_a_long_curve_is_thinned_but_keeps_its_spike():
