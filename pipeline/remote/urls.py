@@ -141,10 +141,13 @@ class Url:
 
     def download(self, path: Path) -> None:
         async def save(reply: Any) -> None:
-            with path.open("wb") as file:
+            # A cancelled download may still get here, and must not bring back a deleted file.
+            with path.open("r+b") as file:
+                file.truncate()
                 async for content, _ in reply.content.iter_chunks():
                     file.write(content)
 
+        path.touch()
         self._get("download", save)
 
     def upload(self, path: Path, mode: str = "overwrite") -> None:

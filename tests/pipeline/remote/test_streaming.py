@@ -19,6 +19,7 @@ from shardline.pipeline import Dataset, Loader, ShardlineError
 from shardline.pipeline.dataset import view_of
 from shardline.pipeline.loader import plan_of
 from shardline.pipeline.remote import retries, services
+from shardline.pipeline.remote.urls import Url
 from shardline.training.base.holdout import holdout_in_few_shards
 from tests.support import BACKENDS, cli, cli_json, picture, wait_until, words, write
 
@@ -90,6 +91,17 @@ def test_batches_come_before_the_download_ends_and_a_break_leaves_nothing(url, w
         break
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("shardline")]
     assert not list(cache.rglob("*.partial"))
+
+
+def test_a_download_that_is_answered_late_does_not_bring_back_its_file(url, web, tmp_path):
+    web.faults["d/shard-000000.tar"], path = ["stall"], tmp_path / "download"
+    with ThreadPoolExecutor() as threads:
+        download = threads.submit(Url(f"{url}/shard-000000.tar").download, path)
+        wait_until(lambda: web.requests["d/shard-000000.tar"])
+        path.unlink(missing_ok=True)
+        web.released.set()
+    assert isinstance(download.exception(), FileNotFoundError)
+    assert not path.exists()
 
 
 def test_three_epochs_stay_within_a_quarter_and_fetch_each_shard_about_once(
@@ -288,8 +300,8 @@ for data, count in [(Dataset({str(web.folder / "d")!r}), 1500), (Dataset("{web.u
 def test_a_missing_extra_gives_its_install_command(monkeypatch):
     monkeypatch.setattr(services, "_services", {})
     monkeypatch.setattr(services, "find_spec", lambda name: None)
-    for scheme, extra in [("s3", "s3"), ("gs", "gcs"), ("hf", "hf"), ("https", "http")]:
-        with pytest.raises(ShardlineError, match=rf'pip install "\.\[{extra}\]"'):
+    for scheme, package in {"s3": "s3fs", "gs": "gcsfs", "hf": "hub", "https": "aiohttp"}.items():
+        with pytest.raises(ShardlineError, match=f"pip install .*{package}"):
             Dataset(f"{scheme}://127.0.0.1/d")
 
 
