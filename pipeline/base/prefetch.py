@@ -25,6 +25,8 @@ _NAME = "shardline-loader"
 _PATIENCE = 2  # Seconds to wait for threads to end. One that is still at work then ends later.
 
 _running: dict[int, Callable[[], None]] = {}  # What stops each prefetch, by its queue's id.
+# Freeing a Thread runs a callback that would swallow a Ctrl-C, so a later worker frees these.
+_ended: list[threading.Thread] = []
 
 
 def prefetch(
@@ -52,6 +54,7 @@ def prefetch(
             end = time.monotonic() + _PATIENCE
             for thread in threads:
                 thread.join(max(0, end - time.monotonic()))
+        _ended.extend(threads)
 
     try:
         _running[id(jobs)] = stop
@@ -75,6 +78,7 @@ def prefetch(
 
 def _work(function: Callable[[Any], object], jobs: SimpleQueue[_Job | None], waits: Stop) -> None:
     waits.adopt()
+    _ended.clear()
     while (job := jobs.get()) and id(jobs) in _running:
         try:
             job[1].put([function(job[0]), None])

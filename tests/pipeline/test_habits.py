@@ -13,6 +13,7 @@ import signal
 import sys
 import threading
 import time
+import weakref
 
 import numpy as np
 import pytest
@@ -214,6 +215,20 @@ def test_no_interrupt_is_lost_and_no_thread_is_left(long, is_broken_off, monkeyp
     indexes(loader)
     assert len(indexes(loader)) == 250
     assert not loading_threads()
+
+
+def test_a_loop_frees_its_threads_where_no_interrupt_can_strike(long):
+    def note_when_freed(threads):
+        for thread in threads:
+            weakref.finalize(thread, lambda: freed_on.append(threading.get_ident()))
+
+    loader, freed_on = Loader(long, 8, workers=2, transforms=[Flip("image")]), []
+    for _ in range(3):
+        next(batches := iter(loader))
+        note_when_freed(loading_threads())
+        del batches
+    assert len(freed_on) == 4
+    assert threading.get_ident() not in freed_on
 
 
 def test_iterators_that_are_dropped_in_cycles_leave_no_thread(long, monkeypatch):
