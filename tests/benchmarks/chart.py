@@ -2,6 +2,8 @@
 
 from html import escape
 
+from .turns import is_peer
+
 _PANEL, _LABELS, _LONGEST, _ROW, _HEADING = 440, 100, 250, 21, 46
 
 
@@ -34,6 +36,6 @@ def chart(results):
 
 
 def _bars(rows):
-    shown = [row for row in rows if not row["loader"].startswith(("Shardline,", "Limit"))]
+    shown = [row for row in rows if row["loader"] == "Shardline" or is_peer(row["loader"])]
     bars = [(row["samples_per_second"], row["loader"]) for row in shown if not row["problem"]]
     return sorted(bars, reverse=True)

@@ -6,32 +6,54 @@ import statistics
 import sys
 import time
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 from .contestant import serve
 from .processes import abort, memory
-from .turns import rates_table
+from .turns import is_peer, rates_table, worker_counts
 
 _TURN_SECONDS = 1.0
+_TRIAL_ROUNDS = 2
 
 
 def contest(workload, contestants, rounds):
-    """A row for each of `contestants`, by name. The first is ours."""
+    """A row for each of `contestants`, by name. The first is ours.
+
+    A peer has the number of workers that was fastest in a trial, whose turns do not count.
+    """
     with _runners() as runners:
         for name, contestant in contestants.items():
             print(f"Preparing {name} ({workload.storage})", file=sys.stderr)
-            runners.append(
-                _Runner(multiprocessing.get_context("spawn"), name, contestant, workload)
-            )
-            runners[-1].answer()
-        if hasattr(os, "sync"):
-            os.sync()  # Or the kernel would be writing files back during someone's turn.
-        for _ in range(rounds):
-            for runner in _working(runners):
-                time.sleep(0.2)  # Lets the last contestant's threads fall idle.
-                runner.take_turn(_TURN_SECONDS)
+            counts = worker_counts(workload.threads) if is_peer(name) else [workload.threads]
+            runners.append(_fastest(name, contestant, workload, counts))
+        _take_turns(runners, rounds)
         for runner in _working(runners):
             runner.measure_memory()
     return [runner.result() for runner in runners]
+
+
+def _fastest(name, contestant, workload, counts):
+    """The contestant, ready, with the best of these numbers of workers."""
+    with _runners() as tried:
+        for count in counts:
+            work = replace(workload, threads=count)
+            tried.append(_Runner(multiprocessing.get_context("spawn"), name, contestant, work))
+            tried[-1].answer()
+        if len(tried) > 1:
+            _take_turns(tried, _TRIAL_ROUNDS)
+        trial = {each.row["workers"]: each.result()["samples_per_second"] or 0 for each in tried}
+        best = tried.pop(counts.index(max(trial, key=trial.get)))
+    best.row |= {"turns": [], "trial": trial if tried else None}
+    return best
+
+
+def _take_turns(runners, rounds):
+    if hasattr(os, "sync"):
+        os.sync()  # Or the kernel would be writing files back during someone's turn.
+    for _ in range(rounds):
+        for runner in _working(runners):
+            time.sleep(0.2)  # Lets the last contestant's threads fall idle.
+            runner.take_turn(_TURN_SECONDS)
 
 
 def quick_contest(workload, contestants, rounds, turn_seconds, seconds):
@@ -67,7 +89,8 @@ def table(rows):
     turns = {row["loader"]: [turn["samples_per_second"] for turn in row["turns"]] for row in rows}
     ran = {row["loader"]: row for row in rows if not row["problem"]}
     details = {
-        "CPU µs each": {n: f"{row['cpu_seconds_per_sample'] * 1e6:,.1f}" for n, row in ran.items()}
+        "Workers": {n: str(row["workers"]) for n, row in ran.items()},
+        "CPU µs each": {n: f"{row['cpu_seconds_per_sample'] * 1e6:,.1f}" for n, row in ran.items()},
     }
     if any("peak_memory" in row for row in rows):
         details["Peak MB"] = {n: f"{row['peak_memory'] / 1e6:,.0f}" for n, row in ran.items()}
@@ -80,7 +103,7 @@ class _Runner:
         self.process = context.Process(target=serve, args=(far_end, contestant, workload))
         self.process.start()
         far_end.close()
-        self.row = {"loader": name, "problem": None, "turns": []}
+        self.row = {"loader": name, "workers": workload.threads, "problem": None, "turns": []}
         self.longest_turn = 0
 
     def ask(self, seconds):

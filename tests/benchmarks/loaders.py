@@ -28,7 +28,8 @@ WORKLOADS = TITLES | {"cold": "Word crops, raw, from the disk"}
     default=list(WORKLOADS),
 )
 @click.option("--only", multiple=True, help="Shardline, and contestants whose names have this.")
-@click.option("--count", type=click.IntRange(min=192), default=40_000, help="Word crops.")
+@click.option("--count", type=click.IntRange(min=192), default=40_000, help="Raw word crops.")
+@click.option("--jpegs", type=click.IntRange(min=192), default=8_000, help="JPEG word crops.")
 @click.option("--photos", type=click.IntRange(min=64), default=2_560, help="Photographs.")
 @click.option("--rounds", type=click.IntRange(min=1), default=5, help="Turns for each loader.")
 @click.option("--threads", type=click.IntRange(min=1), default=usable_cores(), help="Per loader.")
@@ -37,7 +38,7 @@ WORKLOADS = TITLES | {"cold": "Word crops, raw, from the disk"}
     "--chart", "chart_path", type=click.Path(path_type=Path), help="An SVG file to write."
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
-def main(names, only, count, photos, rounds, threads, device, chart_path, as_json):
+def main(names, only, count, jpegs, photos, rounds, threads, device, chart_path, as_json):
     """Load shuffled batches with Shardline and its peers."""
     entrants = {
         label: entrant
@@ -47,7 +48,7 @@ def main(names, only, count, photos, rounds, threads, device, chart_path, as_jso
     install_peers(entrants)
     results = {}
     with TemporaryDirectory(prefix="shardline-bench-") as folder:
-        _make_samples(Path(folder), names, count, photos)
+        _make_samples(Path(folder), names, count, jpegs, photos)
         for name in names:
             work = Workload(Path(folder), name.replace("cold", "raw"), threads, device)
             if chosen := contestants_for(name, entrants):
@@ -61,10 +62,13 @@ def main(names, only, count, photos, rounds, threads, device, chart_path, as_jso
         sys.exit(1)
 
 
-def _make_samples(folder, names, count, photos):
+def _make_samples(folder, names, count, jpegs, photos):
     print("Making the samples", file=sys.stderr)
     if "photos" in names:
         make_photos(folder, photos)
-    storages = {name.replace("cold", "raw") for name in names} - {"photos"}
-    if storages:
-        make_crops(folder, count, storages | ({"arrow"} if "raw" in names else set()))
+    counts = {name: jpegs for name in names if name in ("jpeg", "source")}
+    if {"raw", "cold"} & set(names):
+        counts |= dict.fromkeys(["raw", "arrow"] if "raw" in names else ["raw"], count)
+    # The most come last, since their file of right pixels serves for fewer crops too.
+    for name in sorted(counts, key=counts.get):
+        make_crops(folder, counts[name], [name])

@@ -21,7 +21,7 @@ from shardline.tools.inspection.reading import as_file
 from . import processes
 from .install import PEERS, install_peers
 from .synth import run
-from .turns import take_turns
+from .turns import take_turns, worker_counts
 from .workload import make_photos
 
 _DISTINCT = 200
@@ -51,7 +51,7 @@ def race_functions(photos, count, workers, rounds):
     """Photographs a second, for whole scripts."""
     install_peers(["LitData"])
 
-    def script(packer, out):
+    def script(packer, workers, out):
         settings = [
             f"PYTHONPATH={os.pathsep.join([*sys.path[1:], str(PEERS)])}",
             "LITDATA_DISABLE_VERSION_CHECK=1",
@@ -74,8 +74,11 @@ def race_functions(photos, count, workers, rounds):
         for number in range(count):
             Path(folder, f"{number}.jpg").write_bytes(photos[number % len(photos)])
         contestants = {
-            "Shardline pack": partial(script, "pack"),
-            "LitData optimize": partial(script, "optimize"),
+            "Shardline pack": partial(script, "pack", workers),
+            **{
+                f"LitData optimize, {n} workers": partial(script, "optimize", n)
+                for n in worker_counts(workers)
+            },
         }
         return take_turns(contestants, count, rounds, check)
 

@@ -43,8 +43,9 @@ def ffcv(work):
     path = str(work.folder / f"{work.storage}.beton")
     quality = 90 if work.is_photos else JPEG_QUALITY  # It encodes anew, as the others' files are.
     image = RGBImageField("raw" if work.storage == "raw" else "jpg", jpeg_quality=quality)
-    writer = DatasetWriter(path, {"image": image, "number": IntField()}, num_workers=2)
-    writer.from_indexed_dataset(_Numbered(work))
+    if not os.path.exists(path):
+        writer = DatasetWriter(path, {"image": image, "number": IntField()}, num_workers=2)
+        writer.from_indexed_dataset(_Numbered(work))
     normalize = NormalizeImage(np.full(3, MEAN), np.full(3, STD), np.float32)
     steps = [decoders.SimpleRGBImageDecoder(), normalize]
     if work.is_photos:
@@ -136,6 +137,8 @@ class _Lmdb:
 
         self.path, self.storage = str(work.folder / f"{name}-{work.storage}"), work.storage
         self.count, self.database = len(work), None
+        if os.path.exists(self.path):
+            return
         with lmdb.open(self.path, map_size=1 << 36) as database, database.begin(write=True) as put:
             for number, content in enumerate(work.stored()):
                 put.put(b"%09d" % number, content)
@@ -208,7 +211,9 @@ def litdata_chunks(work):
     os.environ.update(LITDATA_DISABLE_VERSION_CHECK="1")
     from litdata.streaming.cache import Cache
 
-    (folder := work.folder / f"litdata-{work.storage}").mkdir()
+    if (folder := work.folder / f"litdata-{work.storage}").exists():
+        return folder
+    folder.mkdir()
     writer = Cache(str(folder), chunk_bytes="64MB")
     for number, content in enumerate(work.stored()):
         writer[number] = (content, number)

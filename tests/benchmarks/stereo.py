@@ -25,6 +25,8 @@ from shardline.preprocess.stereo.entries import ReadOptions
 from shardline.preprocess.stereo.job import stereo_job
 from shardline.preprocess.stereo.scenes import generate_pair
 
+from .turns import worker_counts
+
 FRAME, CROP, BATCH_SIZE, EPOCH = (375, 1242), (256, 512), 4, 128
 
 
@@ -149,10 +151,11 @@ def time_crops(data, pairs, threads, rounds):
         "Shardline": Loader(
             epoch, BATCH_SIZE, workers=threads, transforms=transforms, fields=fields
         ),
-        "Pillow and DataLoader": torch.utils.data.DataLoader(
-            PillowCrops(pairs), BATCH_SIZE, True, num_workers=threads, persistent_workers=True
-        ),
     }
+    for count in worker_counts(threads):
+        loaders[f"Pillow and DataLoader, {count} workers"] = torch.utils.data.DataLoader(
+            PillowCrops(pairs), BATCH_SIZE, True, num_workers=count, persistent_workers=True
+        )
     for loader in loaders.values():
         check_crops(loader)
     epochs = {name: lambda each=each: deque(each, maxlen=0) for name, each in loaders.items()}

@@ -87,7 +87,7 @@ CONTESTANTS = {
     "cold": {"Shardline, cold": cold, "webdataset": webdataset, "LitData, cold": litdata},
     "warm": {"Shardline, warm": warm, "Shardline, local": ours.native},
     "delayed": {"Shardline, by range": by_range, "webdataset": webdataset},
-    "check": {"Checked": partial(ours.native, check=True), "Unchecked": ours.native},
+    "check": {"Shardline, checked": partial(ours.native, check=True), "Shardline": ours.native},
 }
 STORAGES = {"cold": ["raw"], "warm": ["raw"], "delayed": ["photos"], "check": ["jpeg", "photos"]}
 

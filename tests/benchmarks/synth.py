@@ -50,7 +50,7 @@ def install_trdg():
     return next(_ENVIRONMENT.glob("lib/*/site-packages/trdg/fonts/latin"))
 
 
-def ours(preset, count, fonts, workers, out):
+def ours(preset, workers, count, fonts, out):
     seconds = run(
         *(sys.executable, "-m", "shardline.tools", "pack", "synth-words", "--count", count),
         *("--preset", preset),
@@ -60,7 +60,7 @@ def ours(preset, count, fonts, workers, out):
     return seconds
 
 
-def trdg(count, fonts, workers, out):
+def trdg(workers, count, fonts, out):
     seconds = run(
         *(_ENVIRONMENT / "bin" / "trdg", "--count", count, "--font_dir", fonts, "--dict", _WORDS),
         *(*_EFFECTS, "--thread_count", workers, "--output_dir", out),
@@ -79,17 +79,17 @@ def main(workers, rounds, as_json):
     """Generate JPEG word crops, in turns of about ten seconds."""
     fonts = install_trdg()
     contestants = {
-        "Shardline": (partial(ours, "basic"), 40_000),
-        "Shardline, street": (partial(ours, "street"), 40_000),
-        "TRDG 1.8.0": (trdg, 800),
+        "Shardline": (partial(ours, "basic", workers), 40_000),
+        "Shardline, street": (partial(ours, "street", workers), 40_000),
+        **{f"TRDG 1.8.0, {n} workers": (partial(trdg, n), 800) for n in (workers, 2 * workers)},
     }
     whole, running = ({name: [] for name in contestants} for _ in range(2))
 
     def seconds_for(generate, count):
         with TemporaryDirectory(prefix="shardline-bench-") as folder:
-            return generate(count, fonts, workers, Path(folder, "crops"))
+            return generate(count, fonts, Path(folder, "crops"))
 
-    seconds_for(partial(ours, "street"), 1000)  # The first run compiles.
+    seconds_for(partial(ours, "street", workers), 1000)  # The first run compiles.
     for _ in range(rounds):
         for name, (generate, share) in contestants.items():
             count = share * workers

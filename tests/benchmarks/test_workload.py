@@ -1,12 +1,13 @@
 """The benchmark must notice a loader that is fast because it is wrong."""
 
 import io
+import time
 from xml.etree import ElementTree
 
 import pytest
 from PIL import Image
 
-from tests.benchmarks import ours
+from tests.benchmarks import contest, ours
 from tests.benchmarks.chart import chart
 from tests.benchmarks.workload import TITLES, Workload, make_crops, make_photos
 
@@ -35,6 +36,24 @@ def test_the_check_passes_our_loader_and_fails_a_wrong_one(folder, storage, spoi
     work.check(batches)
     with pytest.raises(ValueError, match=message):
         work.check(spoil(batches))
+
+
+def slow_unless_two(work):
+    """A loader whose epoch takes a moment with two workers, and far longer with any others."""
+
+    def epoch():
+        time.sleep(0.001 if work.threads == 2 else 0.2)
+
+    epoch.is_unchecked = True
+    return epoch
+
+
+def test_a_peer_has_its_best_number_of_workers_and_we_have_ours(folder, monkeypatch):
+    monkeypatch.setattr(contest, "_TURN_SECONDS", 0.01)
+    monkeypatch.setattr(contest, "_TRIAL_ROUNDS", 1)
+    contestants = dict.fromkeys(["Shardline", "Other"], slow_unless_two)
+    rows = contest.contest(Workload(folder, "raw", 1), contestants, 1)
+    assert [(row["workers"], len(row["turns"])) for row in rows] == [(1, 1), (2, 1)]
 
 
 def test_photographs_have_colour_at_half_the_resolution_as_a_cameras_do(folder):

@@ -10,6 +10,15 @@ from tempfile import TemporaryDirectory
 from tabulate import tabulate
 
 
+def is_peer(name):
+    return not name.startswith(("Shardline", "Limit"))
+
+
+def worker_counts(threads):
+    """What a peer is tried with. The most come first, so that its shards are cut for them."""
+    return sorted({max(1, threads // 2), threads, 2 * threads}, reverse=True)
+
+
 def take_turns(contestants, count, rounds, check):
     """`count` over the seconds, for each turn. What the first round writes is checked."""
     turns = {name: [] for name in contestants}
