@@ -45,7 +45,7 @@ def make_backend(
     if not has_dali():
         raise ShardlineError(
             "The dali backend needs NVIDIA DALI, which runs on Linux. "
-            f"Run {install_command('dali')} or, for CUDA 13, {install_command('dali-cuda13')}"
+            f"Run {install_command('dali')} or, for CUDA 13, {install_command('dali-cuda13')}."
         )
     from .dali import DaliBackend
 
