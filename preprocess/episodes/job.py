@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ...pipeline.base.disk import hash_json
 from ...pipeline.codecs.video import Film
-from ...pipeline.codecs.video_base import DEFAULT_RATE
+from ...pipeline.codecs.video_base import DEFAULT_RATE, pyav
 from ...pipeline.domains.actions import are_names
 from ...pipeline.domains.backbones.extractor import RESNETGPT, Extractor
 from ...pipeline.errors import ShardlineError
@@ -254,6 +254,8 @@ def _settled(storing: StoreOptions, survey: Survey, source: Path) -> StoreOption
         raise ShardlineError(
             "--encoding source needs frames in image files or in video, and no --size."
         )
+    if storing.encoding == "video":
+        pyav()  # Or each episode is rejected for its lack, as if the source were at fault.
     encoding = storing.encoding or ("source" if can_keep_files else "raw")
     for (channels,) in map(survey.shapes.__getitem__, cameras):
         if channels not in (1, 3) and (encoding != "raw" or storing.extractor):

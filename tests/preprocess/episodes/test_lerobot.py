@@ -276,6 +276,15 @@ def test_far_keyframes_and_a_missing_extra(tree, packed, monkeypatch):
     assert 'pip install "av' in packed("episodes", tree, status=1).said
 
 
+def test_encoding_video_without_its_extra_does_not_blame_the_source(tree, packed, monkeypatch):
+    tree.mkdir(exist_ok=True)
+    np.savez(tree / "0.npz", frames=film(3), actions=[0, 1, 0])
+    monkeypatch.setitem(sys.modules, "av", None)
+    said = packed("episodes", tree, "--encoding", "video", status=1).said
+    assert 'pip install "av' in said
+    assert "rejected" not in said
+
+
 @pytest.mark.parametrize(
     ("name", "steps"),
     [
