@@ -16,12 +16,12 @@ from .text_files import HEAD
 
 NO_VALUE = re.compile(r"-?|na|n/a|nan|none|null", re.IGNORECASE)
 NUMBER = re.compile(r"[-+\u2212]?(\d++[.,]?\d*+|[.,]\d++)(e[-+]?\d++)?", re.IGNORECASE)
+THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 _OPEN = re.compile(r'"(?:[^"]|"")*+')
 _TAB_CELL = re.compile(rf"(?:^|\t)({_QUOTED.pattern}(?=\t|$)|[^\t]*)")
 _BARE = re.compile(r"[-+.,0-9eE]*|NA")  # What R and pandas leave without quotes.
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 _log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ def with_points(numbers: Sequence[str], delimiter: str) -> list[str]:
     commas, points = ([number for number in numbers if mark in number] for mark in ",.")
     # Spreadsheets separate with semicolons where the comma is the decimal mark.
     foreign = points if delimiter == ";" else commas
-    might_group = foreign and all(map(_THOUSANDS.fullmatch, foreign))
+    might_group = foreign and all(map(THOUSANDS.fullmatch, foreign))
     # Numbers that all have three decimals come from a program, and not from a spreadsheet.
     is_fixed = delimiter == ";" and len(points) == len(numbers)
     if (commas and points) or (might_group and not is_fixed):

@@ -113,15 +113,15 @@ def _find_start(
     # The likeliest come first: the nearest to the data or, where that is in doubt, the highest.
     nearest = list(reversed(range(start)))
     places = nearest if with_file else [i for i in range(len(head)) if i not in with_number]
-    widest = median_low(map(_filled, head[start:] or [[]]))
+    widest = median_low(map(filled_width, head[start:] or [[]]))
 
     def known(i: int) -> int:
-        is_title = with_file and widest > 1 and _filled(head[i]) == 1
+        is_title = with_file and widest > 1 and filled_width(head[i]) == 1
         return 0 if is_title else sum(bool(is_known(c.strip())) for c in head[i] if c.strip())
 
     if (best := max(places, key=known, default=None)) is not None and known(best):
         return best + 1, True
-    header = next((i for i in nearest if _filled(head[i]) >= widest), None)
+    header = next((i for i in nearest if filled_width(head[i]) >= widest), None)
     if header is None:
         return start, False
     names = [cell.strip() for cell in head[header] if cell.strip()]
@@ -134,6 +134,6 @@ def _find_start(
     return header + 1, True
 
 
-def _filled(cells: Sequence[str]) -> int:
+def filled_width(cells: Sequence[str]) -> int:
     """The cells up to the last that is not empty."""
     return max((i + 1 for i, cell in enumerate(cells) if cell.strip()), default=0)

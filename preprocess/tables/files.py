@@ -24,13 +24,15 @@ COMPRESSED = (".gz", ".bz2", ".zst")
 
 # Of a folder with several formats, the first here is taken.
 _SUFFIXES = {
-    PARQUET: (".parquet", ".parq", ".pq"),
+    PARQUET: (".parquet", ".parq", ".pq", ".parquet.gzip"),
     ARROW: (".arrow", ".arrows", ".feather", ".ipc"),
     JSON_LINES: (".jsonl", ".ndjson"),
     CSV: (".csv", ".tsv"),
     JSON: (".json",),
 }
 _DESCRIPTIONS = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+_DELTA_LOG = "_delta_log"
 
 _log = logging.getLogger(__name__)
 
@@ -46,10 +48,10 @@ class TableFile(NamedTuple):
         return _is_metadata(self.place)
 
     @property
-    def partitions(self) -> dict[str, str]:
+    def partitions(self) -> dict[str, str | None]:
         """The columns that Spark and Hive keep in folders' names, as in `year=2024/`."""
         found = (re.fullmatch(r"(\w+)=(.*)", folder) for folder in self.name.split("/")[:-1])
-        return {match[1]: unquote(match[2]) for match in found if match}
+        return {m[1]: None if m[2] == _HIVE_NULL else unquote(m[2]) for m in found if m}
 
 
 class Found(NamedTuple):
@@ -115,7 +117,13 @@ def _remote(patterns: Sequence[str]) -> Found:
 
 
 def _chosen(tables: Sequence[Place], source: Place) -> Sequence[Place]:
-    tables = [table for table in tables if table.name not in _DESCRIPTIONS]
+    if logs := {table for table in tables if table.parent.name == _DELTA_LOG}:
+        _log.warning(
+            "%s holds a Delta table, whose log is not read. Rows that it has deleted or replaced "
+            "are packed too, unless VACUUM has removed their files.",
+            source,
+        )
+    tables = [table for table in tables if table.name not in _DESCRIPTIONS and table not in logs]
     if not tables:
         advice = " On a web server, name the files, with braces." * isinstance(source, Url)
         raise ShardlineError(f"{source} holds no {', '.join(_SUFFIXES)} table.{advice}")

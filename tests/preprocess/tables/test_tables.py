@@ -235,3 +235,64 @@ def test_a_dry_run_and_a_limit(tmp_path):
     assert [group["example"] for group in plan["unused_files"]] == ["notes.md"]
     data = packed("t.parquet", "--limit", 2, "--encoding", "raw")
     assert (len(data), data.fields["image"].encoding) == (2, "raw")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("t.csv", "x;n\n0,5;3\n\u22121,25;\u22124\n"),
+        ("t.csv", "x,n,,\n0.5,3,,\n-1.25,-4\n"),
+        ("t.csv", "Report,\n,\nx,n\n0.5,3\n-1.25,-4\n"),
+        ("t.csv", "Report\nx;n\n0.5;3\n-1.25;-4\n"),
+        ("t.csv", "sep=;\nx;n\n0,5;3\n-1,25;-4\n"),
+        ("t.tsv", "x,n\n0.5,3\n-1.25,-4\n"),
+        ("t.jsonl", '[\n{"x": 0.5, "n": 3},\n{"x": -1.25, "n": -4}\n]'),
+    ],
+)
+def test_tables_as_other_programs_save_them(tmp_path, name, text):
+    (tmp_path / name).write_text(text, "utf-8")
+    assert plain(packed(name)) == [{"x": 0.5, "n": 3}, {"x": -1.25, "n": -4}]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "first", "warning"),
+    [
+        ("t.tsv", "a\tb\n8,20\tx\n3\ty", {"a": "8,20", "b": "x"}, "since it has '8,20'"),
+        ("t.csv", "a\n1\n2\n#DIV/0!", {"a": "1"}, "since it has '#DIV/0!'"),
+        ("t.csv", "1,0.5\n2,0.7", {"1": 2, "0.5": 0.7}, "add a header"),
+        ("t.csv", "Report\na,b\n1,2\n3,4", {"a": 1, "b": 2}, "up to line 1 as a title"),
+        ("t.csv", "a\nx;y\nz;w", {"a": "x;y"}, ""),
+        ("t.tsv", 'a\n"x", y\nz, w', {"a": '"x", y'}, ""),
+        ("t.csv", "a;b\n1.200;x\nnine;y", {"a": "1.200", "b": "x"}, ""),
+    ],
+)
+def test_doubts_about_a_csv_file_are_pointed_out(tmp_path, name, text, first, warning):
+    (tmp_path / name).write_text(text)
+    said = cli("pack", "table", name, "--out", "out", "--workers", 0).stderr
+    assert plain(Dataset("out"))[0] == first
+    assert warning in said if warning else f"{name}:" not in said
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("t.csv", "a;b\n" + "3;x\n" * 1024 + "1.200;y", "the mark in 1.200"),
+        ("t.csv", "a;b\n0,5;x\n0.5;y", "the column 'a' is ambiguous"),
+        ("t.csv", "a,b\n1,2,3\n4,5,6", "line 2 has 3 instead of 2"),
+        ("t.json", '{"a": {"0": 1, "1": 2}}', "is one JSON object"),
+        ("t.json", '{\n "data": [\n  {"a": 1}\n ]\n}', "is one JSON object"),
+    ],
+    ids=["thousands", "both marks", "row names", "columns", "wrapped"],
+)
+def test_an_unclear_table_is_refused(tmp_path, name, text, message):
+    (tmp_path / name).write_text(text)
+    assert message in refusal(name)
+
+
+def test_a_folder_as_spark_writes_it(tmp_path):
+    names = ["y=1/a.parquet.gzip", "y=__HIVE_DEFAULT_PARTITION__/a.parquet", "_delta_log/1.parquet"]
+    for number, path in enumerate(tmp_path / "t" / name for name in names):
+        path.parent.mkdir(parents=True)
+        pq.write_table(pa.table({"n": [number]}), path)
+    assert "Delta table" in cli("pack", "table", "t", "--out", "out", "--workers", 0).stderr
+    assert plain(Dataset("out")) == [{"n": 0, "y": "1"}, {"n": 1, "y": None}]
