@@ -36,7 +36,7 @@ def read_tub(path: Path, options: ReadOptions) -> Recording:
         for number, line in enumerate(read_lines(catalog, None), 1):
             where = f"in line {number} of {catalog.name}"
             try:
-                if not line.strip() or (record := _parsed(line))["_index"] in deleted:
+                if not line.strip() or int((record := _parsed(line))["_index"]) in deleted:
                     continue
                 for name, key in cameras.items():
                     frames[name].append(path.parent / "images" / record[key])
@@ -73,4 +73,8 @@ def _deleted(manifest: Path) -> set[int]:
                     return set(_parsed(line)["deleted_indexes"])
                 except (KeyError, TypeError, ValueError) as error:
                     raise ShardlineError(f"the tub's manifest is damaged: {error}") from error
+        raise ShardlineError(
+            f"the tub's manifest is cut off: {manifest.name} has no deleted_indexes. Remove it to "
+            "pack every record"
+        )
     return set()

@@ -1,6 +1,7 @@
 """Keys and buttons as actions: each is a dimension, which is 1 while it is held."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -107,7 +108,7 @@ def _label(value: Any) -> str:
     """In lower case, since shift may change a key between its press and its release."""
     if isinstance(value, float):
         return f"key {value:g}" if np.isfinite(value) else ""
-    return value.lower() if isinstance(value, str) else f"key {value}"
+    return unicodedata.normalize("NFC", value.lower()) if isinstance(value, str) else f"key {value}"
 
 
 def _changes(name: str, values: NDArray[Any]) -> NDArray[Any] | None:

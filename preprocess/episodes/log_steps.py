@@ -11,7 +11,7 @@ from ...pipeline.errors import ShardlineError
 from .episode import Episode, ReadOptions, Track, array_track, as_actions, free_name
 from .held_keys import Held, held_in_lists
 from .keys import FRAME_NUMBER, chosen_keys, likely_actions
-from .logs import first_odd, has_fractions
+from .logs import first_odd, is_faulty, unquoted
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -51,8 +51,8 @@ def log_steps(
         others = {name: values for name, values in log.items() if name not in features}
         chosen = {name: others[name] for name in _action_columns(others, options, held, clock)}
         has_keys = held is not None or any(x.dtype == object for x in chosen.values())
-        is_faulty = any(x.dtype.kind == "U" and has_fractions(x) for x in chosen.values())
-        if len(chosen) == 1 and not (has_keys or is_faulty):
+        has_fault = any(x.dtype.kind == "U" and is_faulty(x) for x in chosen.values())
+        if len(chosen) == 1 and not (has_keys or has_fault):
             ((name, values),) = chosen.items()
             actions = _narrowed(values) if values.dtype.kind == "f" else as_actions(values)
             names: tuple[str, ...] = (name,) * (values.ndim == 1)
@@ -93,8 +93,8 @@ def _action_columns(
 
 def _dimensions(columns: Arrays) -> Arrays:
     dimensions: Arrays = {}
-    for name, values in columns.items():
-        if values.dtype.kind == "U":
+    for name, column in columns.items():
+        if (values := unquoted(column)).dtype.kind == "U":
             raise ShardlineError(f"a column does not hold numbers: {name} has {first_odd(values)}")
         if values.dtype == object:
             dimensions |= held_in_lists(name, values)

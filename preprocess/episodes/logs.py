@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from ...pipeline.errors import ShardlineError
 from ..reading.tables import open_table
 from ..reading.text_files import parse_json_text, read_lines
 from . import step_tables, table
+from .keys import ACTIONS
 from .step_tables import StepTable, as_array
 
 Log = dict[str, NDArray[Any] | None]  # None for a column that is none of those.
@@ -97,7 +99,8 @@ def _read_csv(path: Path, encoding: str | None) -> Log:
 
 def from_cells(name: str, cells: list[str], delimiter: str) -> NDArray[Any] | None:
     filled = [n for n, cell in enumerate(cells) if cell and cell.lower() != "nan"]
-    if all(table.is_number(cells[n]) for n in filled):
+    has_codes = name.lower() in ACTIONS and any(map(table.CODE.fullmatch, cells))
+    if not has_codes and all(table.is_number(cells[n]) for n in filled):
         try:
             numbers = table.numbers_in([cells[n] for n in filled], delimiter).tolist()
         except ValueError as error:
@@ -114,9 +117,18 @@ def first_odd(values: NDArray[Any]) -> str:
     return repr(next((text for text in texts if not table.is_number(text)), "")[:40])
 
 
-def has_fractions(texts: NDArray[Any]) -> bool:
-    """Such text is a column of numbers with a fault in it, rather than names."""
-    return any("." in text and _NUMBER.fullmatch(text) for text in np.unique(texts).tolist())
+def is_faulty(texts: NDArray[Any]) -> bool:
+    """Whether it is a column of numbers with a fault in it, rather than names."""
+    found = np.unique(texts).tolist()
+    numbers = {text for text in found if _NUMBER.fullmatch(text) and not table.CODE.fullmatch(text)}
+    faults = set(filter(table.FAULT.fullmatch, found))
+    return "." in "".join(numbers) or bool(numbers and faults and numbers | faults == set(found))
+
+
+def unquoted(values: NDArray[Any]) -> NDArray[Any]:
+    """Where numbers are needed. JSON often has quotes around large ones."""
+    is_quoted = values.dtype.kind == "U" and all(map(_NUMBER.fullmatch, values.ravel().tolist()))
+    return values.astype(float) if is_quoted else values
 
 
 def _items(cell: str) -> list[Any]:
@@ -136,6 +148,8 @@ def _array(name: str, values: Sequence[Any]) -> NDArray[Any] | None:
     kinds = {type(value) for value in values if value is not None}
     if kinds and kinds <= {datetime, timedelta}:
         return np.array([_seconds(value) for value in values])
+    if kinds == {Decimal}:
+        return np.array(values, float)
     if list in kinds:
         return _lists(name, [value or [] for value in values]) if kinds == {list} else None
     if str in kinds:

@@ -34,12 +34,12 @@ from .episode import (
 from .keys import ACTION_COLUMN, FRAME_NUMBER, likely_actions
 
 SUFFIXES = (".csv", ".tsv")
+FAULT = re.compile(rf"{NO_VALUE.pattern}|-?inf|#[a-z/0]+[!?]|#n/a", re.IGNORECASE)
+CODE = re.compile(r"0\d+")  # As a number, 007 would lose its zeros.
 
 _MAX_DEPTH = 100
 _BOOLEANS = {"true": "1", "false": "0"}
-_FAULT = re.compile(rf"{NO_VALUE.pattern}|-?inf|#[a-z/0]+[!?]|#n/a", re.IGNORECASE)
 _FRACTION = re.compile(r"[-+]?[\d,.]*[.,]\d++")
-_CODE = re.compile(r"0\d+")  # As a number, 007 would lose its zeros.
 _LIST = re.compile(r"[\[(](.*)[\])]", re.DOTALL)  # NumPy breaks a long one into lines.
 _CUT_NUMBER = re.compile(r", ?(-0,\d+|-?\d+,0\d+)(,|$)")  # No program writes -0 or 05.
 _DECIMAL_COMMAS = (
@@ -197,10 +197,10 @@ def _actions(
     for name, cells in (part for column in columns.items() for part in _unlisted(*column, rows)):
         has_fractions = any(_FRACTION.fullmatch(cell[:40]) for cell in cells)
         may_be_names = list(columns) == [name] and any(cells) and not has_fractions
-        is_code = _CODE.fullmatch if may_be_names else lambda _: None
+        is_code = CODE.fullmatch if may_be_names else lambda _: None
         if odd := [i for i, cell in enumerate(cells) if is_code(cell) or not is_number(cell)]:
             place = f"line {rows[odd[0]].line} has {cells[odd[0]][:40]!r} in the column {name}"
-            is_names = len(odd) == len(cells) or not all(_FAULT.fullmatch(cells[i]) for i in odd)
+            is_names = len(odd) == len(cells) or not all(FAULT.fullmatch(cells[i]) for i in odd)
             if not (may_be_names and is_names):
                 raise ShardlineError(f"an action is not a number: {place}. {advice}")
             if max(map(len, cells)) > MAX_ACTION_NAME:

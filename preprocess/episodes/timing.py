@@ -14,7 +14,7 @@ from ...pipeline.base.limits import MAX_STEPS
 from ...pipeline.codecs.video import Video
 from ...pipeline.errors import ShardlineError
 from .keys import NONE
-from .logs import first_odd
+from .logs import first_odd, unquoted
 from .videos import check_count, check_drift
 
 EXACT = 1e-3  # Seconds within which two times are the same.
@@ -52,7 +52,7 @@ def time_column(log: Mapping[str, NDArray[Any]], key: str | None) -> str | None:
 
 
 def seconds_in(name: str, values: NDArray[Any]) -> NDArray[Any]:
-    if values.dtype.kind == "U":
+    if (values := unquoted(values)).dtype.kind == "U":
         with suppress(ValueError):
             values = np.array([datetime.fromisoformat(text).timestamp() for text in values])
     if values.ndim != 1 or values.dtype.kind not in "iuf" or not np.isfinite(values).all():

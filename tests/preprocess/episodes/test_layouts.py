@@ -114,3 +114,14 @@ def test_steering_lists(tree, packed, name, text, actions, note):
     result = packed("episodes", tree)
     assert result.values("actions") == [actions]
     assert note in result.said if note else "decimal" not in result.said
+
+
+def test_a_tubs_deleted_records_never_come_back(tree, packed):
+    record = {"cam/image_array": "a.jpg", "user/throttle": 1}
+    lines = (json.dumps(record | {"_index": str(n), "user/angle": n / 2}) for n in range(2))
+    put(tree / "catalog_0.catalog", "\n".join(lines))
+    pictures(tree, "images/a.jpg")
+    put(tree / "manifest.json", '{"deleted_indexes": [0]}')
+    assert packed("episodes", tree).values("actions") == [[[0.5, 1]]]
+    put(tree / "manifest.json", '["user/angle"]\n{"paths": [], "dele')
+    assert "manifest is cut off" in packed("episodes", tree, status=1).said

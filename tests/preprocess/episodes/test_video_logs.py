@@ -1,5 +1,6 @@
 import json
 from datetime import UTC, datetime
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -363,3 +364,28 @@ def test_another_rate_is_pointed_out(tree, packed):
     record(tree / "b.csv", 2, action=[0, 1])
     said = cli("pack", "episodes", tree / "b.csv", "--out", first.out, "--append", "--workers", 0)
     assert "The dataset has 5 steps a second, and the new episodes 10" in said.stderr
+
+
+@pytest.mark.parametrize("fault", ["NA", "#DIV/0!"])
+def test_a_missing_class_does_not_make_the_others_names(tree, packed, fault):
+    record(tree / "a.csv", 3, action=[1, fault, 0])
+    assert f"action has {fault!r}" in packed("episodes", tree, status=1).said
+
+
+def test_actions_with_leading_zeros_are_names(tree, packed):
+    record(tree / "a.csv", 3, frame=["00", "01", "02"], action=["001", "01", "10"])
+    assert packed("episodes", tree).values("actions") == [[0, 1, 2]]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "spelt"), [(".jsonl", str), (".parquet", Decimal)], ids=["quoted", "decimal"]
+)
+def test_whole_numbers_of_another_type(tree, packed, suffix, spelt):
+    columns = {"time_ms": [0, 200], "gas": [1, 0], "steer": [-1, 2]}
+    record(tree / f"a{suffix}", 4, **{name: list(map(spelt, x)) for name, x in columns.items()})
+    assert by_name(packed("episodes", tree)) == {"gas": [1, 1, 0, 0], "steer": [-1, -1, 2, 2]}
+
+
+def test_a_key_is_the_same_however_its_accent_is_stored(tree, packed):
+    record(tree / "a.csv", 4, time=[0.1, 0.3], key=["e\u0301", "\xe9"], event=["down", "up"])
+    assert by_name(packed("episodes", tree)) == {"\xe9": [0, 1, 1, 0]}
