@@ -6,6 +6,8 @@ learning_rate = 2e-3
 [user]                  # as --user
 """
 
+import io
+import json
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -27,7 +29,9 @@ def _read(context: click.Context, _option: object, path: Path | None) -> dict[st
         if len(content := file.read(MAX_SETTINGS + 1)) > MAX_SETTINGS:
             raise click.BadParameter(f"{path} is too large: over {MAX_SETTINGS:,} bytes.")
     try:
-        values = load_toml(content.decode("utf-8-sig"))
+        # In Windows PowerShell, `runs config > FILE` writes UTF-16.
+        text = io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
+        values = load_toml(text)
     except ValueError as error:
         raise click.BadParameter(f"{path} is not TOML: {error}.") from error
     tables = {name: values.pop(name, {}) for name in _TABLES}

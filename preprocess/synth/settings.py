@@ -1,7 +1,6 @@
 """The generator's settings, and their TOML file."""
 
 import json
-import re
 from dataclasses import dataclass, fields, replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -231,10 +230,7 @@ def _read_toml(path: Path) -> dict[str, Any]:
     try:
         return load_toml("\n".join(lines))
     except ValueError as error:
-        place = re.search(r"at line (\d+), column \d+\)$", str(error))
-        line = lines[int(place[1]) - 1] if place else "".join(lines[-1:])
-        advice = " Decimals follow a point." if re.search(r"=\s*\d+,\d", line) else ""
-        raise ShardlineError(f"{path} is not valid TOML: {error}: {line!r:.80}.{advice}") from error
+        raise ShardlineError(f"{path} is not valid TOML: {error}.") from error
 
 
 def _checked(path: Path, title: str, defaults: Any, table: dict[str, Any]) -> dict[str, Any]:

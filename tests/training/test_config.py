@@ -38,10 +38,18 @@ def test_flags_override_the_file(tmp_path):
     assert (found, second["user"], second["where"]) == ([1, 2, 0.2], {"a": 1, "b": 3}, "y = 0")
 
 
+def test_a_file_as_powershell_writes_it(tmp_path):
+    text = 'data = "d"\r\nsteps = 1\r\n[settings]\r\nlearning_rate = "0.5"\r\n[user]\r\na = "é"\r\n'
+    (tmp_path / "c.toml").write_bytes(text.encode("utf-16"))
+    found = trained("a")
+    assert (found["settings"]["learning_rate"], found["user"]) == (0.5, {"a": "é"})
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("data = ", "c.toml is not TOML"),
+        ("[settings]\nlearning_rate = 0,5\n", "'learning_rate = 0,5'. Decimals follow a point"),
         pytest.param("#" * 1_000_001, "c.toml is too large", id="large"),
         pytest.param("a" + ' . "b"' * 100_000 + " = 1", "200 levels", id="dotted"),
         pytest.param("[user]\na = " + "[" * 201 + "]" * 201, "200 levels", id="nested"),
