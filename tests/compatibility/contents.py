@@ -202,12 +202,14 @@ def line(number):
 
 
 def robot(number):
+    """On smooth frames some gradients are only rounding errors, which Adam would magnify."""
     steps = np.arange(6 + number)
+    frames = (film(steps).astype(int) ** 3 % 251).astype(np.uint8)
     state = np.stack([np.sin(steps + number), steps / 4], axis=1).astype(np.float32)
     return {
         "actions": state + np.float32([0.25, -0.5]) * (steps % 3)[:, None].astype(np.float32),
-        "frames": film(steps),
-        "wrist": 255 - film(steps[::-1]),
+        "frames": frames,
+        "wrist": 255 - frames[::-1],
         "state": state,
     }
 

@@ -141,7 +141,7 @@ def _write_sources_0_2():
     for number, sample in enumerate(SAMPLES_0_2["robot"]):
         np.savez(f"sources/robot/{number}.npz", **sample)
 
-    groups = "keyint=4:min-keyint=4:bframes=2:b-adapt=0:scenecut=0:open-gop=1"
+    groups = "keyint=4:min-keyint=4:bframes=3:b-adapt=0:scenecut=0:open-gop=1"
     codec = ("mp4", "libx264", {"qp": "4", "x264-params": groups})
     _, reordered, upright = (sample["video"] for sample in SAMPLES_0_2["video"])
     write_video(Path("sources/reordered"), codec, reordered)

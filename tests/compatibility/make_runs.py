@@ -80,6 +80,7 @@ def _train(name):
         "trace": cli_json("runs", "trace", run, "--step", 2),
         "predictions": predictions(run, name),
         "losses": losses(copy),
+        "validations": losses(copy, "validation"),
         "later_scores": cli_json("eval", copy, "--data", data),
     }
 

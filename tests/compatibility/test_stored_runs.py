@@ -33,6 +33,8 @@ def test_a_run_of_a_later_kind_also_predicts_and_ends_with_the_same_weights(expe
     run, stored = f"runs/{name}", expected_0_2["runs"][name]
     assert_same(predictions(run, name), stored["predictions"])
     check_run(run, stored["recipe"], stored)
+    # A moving average that was lost would change these by only 4e-4.
+    assert losses(run, "validation") == pytest.approx(stored["validations"], rel=1e-4)
     assert_scores(cli_json("eval", run, "--data", stored["data"]), stored["later_scores"])
 
 

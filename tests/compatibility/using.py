@@ -15,9 +15,9 @@ def muon_in_float32():
     return mock.patch("shardline.training.base.optimizers.choose_precision", return_value="float32")
 
 
-def losses(run):
+def losses(run, kind="train"):
     lines = read_jsonl(Path(run, "metrics.jsonl"))
-    return [each["loss"] for each in lines if each["kind"] == "train"]
+    return [each["loss"] for each in lines if each["kind"] == kind]
 
 
 def predictions(weights, name):
@@ -30,7 +30,7 @@ def predictions(weights, name):
     if name in ("chunks", "class-chunks"):
         seen = robot(0) if name == "chunks" else episode(0)
         del seen["actions"]
-        policy = Policy(weights, device="cpu", play=2)
+        policy = Policy(weights, device="cpu", action_steps=2)
         return plain(
             [policy.act({key: x[step] for key, x in seen.items()})[0] for step in range(5)]
         )
