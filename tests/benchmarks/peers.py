@@ -35,6 +35,11 @@ class _Numbered:
 
 
 def ffcv(work):
+    import numba
+
+    os.environ["NUMBA_NUM_THREADS"] = str(work.threads)  # Or it refuses more threads than cores.
+    numba.config.reload_config()
+
     from ffcv.fields import IntField, RGBImageField, decoders
     from ffcv.loader import Loader, OrderOption
     from ffcv.transforms import NormalizeImage, RandomHorizontalFlip, ToTensor, ToTorchImage
