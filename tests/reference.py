@@ -9,12 +9,18 @@ import griffe
 from griffe2md import render_object_docs
 
 from shardline.tools.cli import main
-from tests.compatibility.surface import MODULES
+from tests.compatibility.surface import FOR_FRAMEWORKS, MADE_FOR_USERS, MODULES
 
 ROOT = Path(__file__).parents[1]
 FOLDER = ROOT / "docs" / "reference"
 
 _NOTE = "<!-- Made by tools/docs. Edit the docstrings and help texts instead. -->"
+_INTRODUCTIONS = {
+    "pipeline.transforms": [
+        "`field` names what a transform works on. `boxes`, `points`, `masks` and `labels` name "
+        "[fields that follow the picture](../transforms.md#boxes-points-and-masks)."
+    ]
+}
 _STYLE = {
     "summary": False,
     "show_bases": False,
@@ -44,9 +50,10 @@ def _shown(thing):
         return _STYLE
     if thing.name == "Settings":  # Its help texts are in its attributes' values.
         return _STYLE | {"merge_init_into_class": False}
-    arguments = {each.name for each in thing.parameters}
-    names = [name for name in thing.all_members if name[0] != "_" and name not in arguments]
-    return _STYLE | {"members": names}
+    hidden = {each.name for each in thing.parameters}
+    hidden |= {name for owner, name in FOR_FRAMEWORKS if owner == thing.name}
+    names = [name for name in thing.all_members if name[0] != "_" and name not in hidden]
+    return _STYLE | {"members": names, "merge_init_into_class": thing.name not in MADE_FOR_USERS}
 
 
 def _rendered(thing):
@@ -70,7 +77,7 @@ def api_pages():
         for name in MODULES:
             module = package[name]
             parts = [_rendered(module[each]) for each in sorted(module.exports)]
-            yield name, f"`{module.path}`", parts
+            yield name, f"`{module.path}`", [*_INTRODUCTIONS.get(name, []), *parts]
 
 
 def command_help(command, name, parent=None):

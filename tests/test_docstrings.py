@@ -14,7 +14,7 @@ from shardline.pipeline import transforms
 from tests.compatibility.surface import MODULES
 
 # Users get these from something else, whose example shows them.
-SHOWN_BY = {"Model": "load", "RowNames": "NamesRows"}
+SHOWN_BY = {"Model": "load", "ClassAxis": "NamesClasses"}
 
 
 def example_of(thing):

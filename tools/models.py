@@ -38,7 +38,7 @@ _text_options = options(
         metavar="FILE",
         help="Restrict OCR to the words in this file, one per line.",
     ),
-    click.option("--pattern", metavar="REGEX", help="Restrict OCR to texts that match this."),
+    click.option("--regex", metavar="REGEX", help="Restrict OCR to texts that match this."),
 )
 
 
@@ -141,7 +141,7 @@ def predict(
     given = {name: value for name, value in flags.items() if value is not None}
     loaded, records = load(model, which=which, recipe=code, device=device), []
     try:
-        for record in loaded.predictions(inputs, **given):
+        for record in loaded.iter_predict(inputs, **given):
             records.append(record)
             if len(records) == 1 and "target" in record and not as_json:
                 click.echo("\t".join(record), err=True)
@@ -159,13 +159,15 @@ def predict(
 @click.argument("model", type=PATH)
 @which_option
 @_recipe_option
-@click.option("--out", type=PATH, required=True, metavar="FILE.onnx", help="The file to write.")
+@click.option(
+    "--out", type=PATH, required=True, metavar="FILE", help="The file to write, such as model.onnx."
+)
 @click.option("--compact", is_flag=True, help="Write 8-bit weights instead, as FILE.safetensors.")
 @json_option
 def export(
     model: Path, out: Path, which: str | None, code: str | None, compact: bool, as_json: bool
 ) -> None:
-    """Write MODEL, a run folder or a weights file, as one ONNX file."""
+    """Write MODEL, a run folder or a weights file, as one ONNX file or as compact weights."""
     import_quickly("torch")
     from ..training.model import load
 

@@ -24,7 +24,7 @@ from typing import TYPE_CHECKING
 from ..pipeline.base.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from .callbacks import Callback, Training
+    from .callbacks import Callback, RunContext
     from .lineage.listing import list_runs
     from .lineage.own_loop import Run
     from .model import Model, load
@@ -40,8 +40,8 @@ __all__ = [
     "Policy",
     "Recipe",
     "Run",
+    "RunContext",
     "Settings",
-    "Training",
     "fit",
     "list_runs",
     "load",
@@ -55,7 +55,7 @@ if not TYPE_CHECKING:
         Model=".model",
         load=".model",
         Callback=".callbacks",
-        Training=".callbacks",
+        RunContext=".callbacks",
         sweep=".sweeps.search",
         Policy=".policy",
         Recipe=".recipe",

@@ -7,14 +7,14 @@ Only a base class counts, so a recipe's own method or setting may share a name w
 The built-in recipes use the same classes. A run calls on them in this order:
 
     settings    Presets         presets, defaults
-    data        PreparesData    check_data, hold_out, trainable, view, bucket_by
+    data        PreparesData    check_data, holdout, trainable, view, bucket_by
     new model   Calibrates      calibrate
-    --init      NamesRows       row_names
-    each step   Pretrains, CarriesState, MinimisesSum, and PreparesData.for_graph
+    --init      NamesClasses    class_axes
+    each step   Pretrains, CarriesState, SumsLoss, and PreparesData.before_cuda_graph
     validation  ScoresWholeSet  whole_set_metrics, metric_inputs
-    the log     Reports         report, example, pictures
+    the log     Reports         report, example_text, images
     the end     Calibrates      finish
-    afterwards  Predicts or PredictsPictures, PredictsFields, Exports, and Reports.worst_errors
+    afterwards  Predicts or PredictsImages, PredictsFields, Exports, and Reports.worst_errors
 """
 
 import os
@@ -31,12 +31,12 @@ from ..pipeline import Dataset
 from ..pipeline.base.batch import Batch, Transform
 from ..pipeline.errors import ShardlineError
 from .base.holdout import Split
-from .base.onnx_export import Graph
+from .base.onnx_export import OnnxGraph
 from .base.pictures import contiguous, each_picture, is_path, picture_batch, read_picture
 
-__all__ = ["Calibrates", "CarriesState", "Exports", "Graph", "MinimisesSum", "Predicts"]
+__all__ = ["Calibrates", "CarriesState", "Exports", "OnnxGraph", "Predicts", "SumsLoss"]
 __all__ += ["LimitsTexts", "PreparesData", "Presets", "Pretrains", "Reports"]
-__all__ += ["NamesRows", "PredictsFields", "PredictsPictures", "RowNames", "ScoresWholeSet"]
+__all__ += ["ClassAxis", "NamesClasses", "PredictsFields", "PredictsImages", "ScoresWholeSet"]
 
 
 class Presets:
@@ -77,12 +77,12 @@ class PreparesData:
     def check_data(self, data: Dataset) -> None:
         """Raise a ShardlineError if this is not the recipe's kind of data."""
 
-    def hold_out(self, data: Dataset, usual: Callable[[Dataset], Split]) -> Split:
-        """Split `data` for training and validation, if there is no validation set.
+    def holdout(self, data: Dataset, default: Callable[[Dataset], Split]) -> Split:
+        """Split `data` into a pair: the training view, and the validation view or None.
 
-        `usual(data)` gives the default split.
+        Called only if there is no validation set. `default(data)` gives the usual pair.
         """
-        return usual(data)
+        return default(data)
 
     def trainable(self, data: Dataset) -> tuple[Dataset, dict[str, int]]:
         """The samples to train on, and how many were left out for each reason."""
@@ -96,7 +96,7 @@ class PreparesData:
         """The field or column by which to make batches of similar length, or None."""
         return None
 
-    def for_graph(self, batch: Batch) -> Batch:
+    def before_cuda_graph(self, batch: Batch) -> Batch:
         """Before a CUDA graph is replayed, do the part of `loss` that needs the host."""
         return batch
 
@@ -122,8 +122,8 @@ class Calibrates:
 
 
 @dataclass
-class RowNames:
-    """What each row of a tensor stands for, along `axis`."""
+class ClassAxis:
+    """The axis of a tensor that has an entry for each class, and those classes' names."""
 
     names: Sequence[str]
     axis: int = 0
@@ -132,20 +132,20 @@ class RowNames:
         self.names = tuple(self.names)
 
 
-class NamesRows(ABC):
+class NamesClasses(ABC):
     """Lets `--init` copy each class's weights by name, if the classes differ in number or order.
 
     Without it, that is done for the model's last layer, if it has a row for each class of a field.
 
-        class Detector(Recipe, NamesRows):
-            def row_names(self, classes):
-                rows = RowNames([*classes["label"], "background"])
+        class Detector(Recipe, NamesClasses):
+            def class_axes(self, classes):
+                rows = ClassAxis([*classes["label"], "background"])
                 return {"classify.weight": rows, "classify.bias": rows}
     """
 
     @abstractmethod
-    def row_names(self, classes: Mapping[str, Sequence[str]]) -> Mapping[str, RowNames]:
-        """Map the name of each tensor that has a row per class to the names of those rows.
+    def class_axes(self, classes: Mapping[str, Sequence[str]]) -> Mapping[str, ClassAxis]:
+        """Map the name of each tensor that has an entry for each class to that axis.
 
         `classes` has the class names of each field of the training data.
         This is also called on a recipe with the settings and classes of the `--init` weights.
@@ -153,7 +153,9 @@ class NamesRows(ABC):
 
 
 class Pretrains(ABC):
-    """Trains on the dataset `--pretrain` for its first `pretrain_steps`, which must be a setting.
+    """Trains on a second dataset, which `--pretrain` names, before going on with `--data`.
+
+    The recipe must have the setting `pretrain_steps`, which says for how long.
 
     Example:
         class Depth(Recipe, Pretrains):
@@ -170,8 +172,9 @@ class Pretrains(ABC):
 
 
 class CarriesState:
-    """Carries a state, such as an RNN's, from batch to batch. The data is loaded in lanes.
+    """Carries a state, such as an RNN's, from batch to batch.
 
+    The data is loaded in lanes: each row of a batch continues the same row of the batch before.
     `carried` has a row for each row of the batch, and is None at first. The trainer saves it, and
     moves it with its lanes when a batch is cut into pieces or the number of ranks changes.
 
@@ -186,15 +189,17 @@ class CarriesState:
     carried: torch.Tensor | None = None
 
 
-class MinimisesSum:
+class SumsLoss:
     """Minimises the loss's sum over the global batch, not its mean. Logs still show the mean.
 
+    A recipe that does so only with some settings sets `sums_loss` to False for the others.
+
     Example:
-        class Pixels(Recipe, MinimisesSum):
+        class Pixels(Recipe, SumsLoss):
             ...
     """
 
-    minimises_sum: bool = True
+    sums_loss: bool = True
 
 
 class ScoresWholeSet(ABC):
@@ -226,24 +231,24 @@ class ScoresWholeSet(ABC):
 class Reports:
     """Adds to the log and the console. All of it runs on rank 0, without gradients.
 
-    With a `first_loss`, each line has a `smoothed_loss` that starts from that value.
+    With an `initial_smoothed_loss`, each line has a `smoothed_loss` that starts from that value.
 
         class Text(Recipe, Reports):
             def report(self, model, line):
                 return {"perplexity": math.exp(line["loss"])}, ""
     """
 
-    first_loss: float | None = None
+    initial_smoothed_loss: float | None = None
 
     def report(self, model: nn.Module, line: Mapping[str, Any]) -> tuple[dict[str, Any], str]:
         """More figures for a line of metrics.jsonl, and more text for the console."""
         return {}, ""
 
-    def example(self, model: nn.Module, batch: Batch) -> str:
+    def example_text(self, model: nn.Module, batch: Batch) -> str:
         """Text for the console after a validation, from its first batch."""
         return ""
 
-    def pictures(self, model: nn.Module, batch: Batch) -> Mapping[str, Any]:
+    def images(self, model: nn.Module, batch: Batch) -> Mapping[str, Any]:
         """Pictures of a validation's first batch, by name, for the run's folder and the loggers.
 
         Each is a Pillow image, or a uint8 array of H×W or H×W×3.
@@ -273,24 +278,25 @@ class Predicts(ABC):
 
         From the command, `inputs` are its arguments, as text. From Python they are whatever the
         caller gave. Add a parameter with a default for each option that you take. Those called
-        `out`, `format`, `length`, `temperature` or `seed` are the command's flags too.
+        `out`, `format`, `length`, `temperature`, `seed`, `focal`, `baseline` or `calibration` are
+        the command's flags too.
         """
 
 
-class PredictsPictures(Predicts):
+class PredictsImages(Predicts):
     """Predicts on files, folders, Pillow images and arrays, after `transforms(training=False)`.
 
     Example:
-        class Pets(Recipe, PredictsPictures):
+        class Pets(Recipe, PredictsImages):
             def predict_batch(self, model, batch):
                 return [{"label": n} for n in model(batch["image"]).argmax(1).tolist()]
     """
 
-    picture_field: str = "image"
+    image_field: str = "image"
 
     @abstractmethod
     def predict_batch(self, model: nn.Module, batch: Batch) -> Iterable[Mapping[str, Any]]:
-        """Give a dict for each row. The batch has only the field `picture_field`."""
+        """Give a dict for each row. The batch has only the field `image_field`."""
 
     def predict(self, model: nn.Module, inputs: Sequence[Any]) -> Iterator[dict[str, Any]]:
         recipe: Any = self
@@ -305,7 +311,7 @@ class PredictsPictures(Predicts):
                 except ShardlineError as error:
                     record["error"] = str(error)
             if readable := [record for record in records if "error" not in record]:
-                batch = picture_batch(pixels, self.picture_field, transforms, device)
+                batch = picture_batch(pixels, self.image_field, transforms, device)
                 batch = batch if recipe.settings.channels_last else contiguous(batch)
                 for record, found in zip(readable, self.predict_batch(model, batch), strict=True):
                     record |= found
@@ -315,7 +321,7 @@ class PredictsPictures(Predicts):
 class PredictsFields(ABC):
     """Puts predictions beside the truth, on the web page and in `eval --per-sample`.
 
-    A recipe that extends `PredictsPictures` needs this only to show something else.
+    A recipe that extends `PredictsImages` needs this only to show something else.
 
         class Line(Recipe, PredictsFields):
             def predict_fields(self, model, batch):
@@ -335,18 +341,18 @@ Words = str | os.PathLike[str] | Iterable[str]  # A file with one on each line, 
 
 
 class LimitsTexts(ABC):
-    """Makes `--words` and `--pattern` work in `predict` and `eval`.
+    """Makes `--words` and `--regex` work in `predict` and `eval`.
 
     Example:
-        class Plates(Recipe, PredictsPictures, LimitsTexts):
-            def limited_to(self, words, pattern):
+        class Plates(Recipe, PredictsImages, LimitsTexts):
+            def limited_to(self, words, regex):
                 limited = copy.copy(self)
-                limited.decoder = my_decoder(words, pattern)
+                limited.decoder = my_decoder(words, regex)
                 return limited
     """
 
     @abstractmethod
-    def limited_to(self, words: Words | None, pattern: str | None) -> Self:
+    def limited_to(self, words: Words | None, regex: str | None) -> Self:
         """The same recipe, whose predictions and metrics use only such texts."""
 
 
@@ -356,9 +362,9 @@ class Exports(ABC):
     Example:
         class Line(Recipe, Exports):
             def export(self, model):
-                return Graph(module=model, inputs={"x": torch.ones(2, 1)}, outputs=("y",))
+                return OnnxGraph(module=model, inputs={"x": torch.ones(2, 1)}, outputs=("y",))
     """
 
     @abstractmethod
-    def export(self, model: nn.Module) -> Graph:
+    def export(self, model: nn.Module) -> OnnxGraph:
         """What to write as ONNX. `model` is a copy on the CPU, which this may change."""

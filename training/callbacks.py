@@ -1,7 +1,7 @@
 """Code of your own that `fit` calls as a run goes on.
 
     on_start ─▶ step, on_step ─┬─ on_log
-                  ▲            ├─ on_validation, on_pictures
+                  ▲            ├─ on_validation, on_images
                   └────────────┴─ on_checkpoint ─▶ on_end
 
 Callbacks watch a run, and may end it. Only rank 0 calls them, and no checkpoint holds their state,
@@ -11,7 +11,7 @@ so whatever changes the model belongs in the recipe.
 import logging
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -26,8 +26,14 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(kw_only=True)
-class Training:
-    """The run that a callback is told about.
+class RunContext:
+    """The run that a callback is told about. The trainer makes it.
+
+    Attributes:
+        path: The run's folder.
+        record: What run.json says of this launch, such as its "settings".
+        model: The network that is being trained.
+        step: The number of steps so far.
 
     Example:
         class Announce(Callback):
@@ -36,17 +42,17 @@ class Training:
     """
 
     path: Path
-    record: Mapping[str, Any]  # What run.json says of this launch, such as its "settings".
+    record: Mapping[str, Any]
     model: nn.Module
     step: int
-    ending: str | None = None  # The status that `stop` has asked for.
+    _ending: str | None = field(default=None, init=False)  # The status that `stop` has asked for.
 
     def stop(self, *, pruned: bool = False) -> None:
         """End the run at the first checkpoint, log line or validation from this step on.
 
         The run then counts as finished. A `pruned` one gets that status, and no model.safetensors.
         """
-        self.ending = "pruned" if pruned else "finished"
+        self._ending = "pruned" if pruned else "finished"
 
 
 class Callback:
@@ -61,25 +67,25 @@ class Callback:
         fit("ocr", "words", "runs/first", callbacks=[GoodEnough()])
     """
 
-    def on_start(self, run: Training) -> None:
+    def on_start(self, run: RunContext) -> None:
         """Called when training starts. On a resume, `run.step` is the checkpoint's step."""
 
-    def on_step(self, run: Training) -> None:
+    def on_step(self, run: RunContext) -> None:
         """Called after each update of the weights. A GPU may still be working on it."""
 
-    def on_log(self, run: Training, line: Mapping[str, Any]) -> None:
+    def on_log(self, run: RunContext, line: Mapping[str, Any]) -> None:
         """Called with each training line that is written to metrics.jsonl."""
 
-    def on_validation(self, run: Training, scores: Mapping[str, Any]) -> None:
+    def on_validation(self, run: RunContext, scores: Mapping[str, Any]) -> None:
         """Called after each validation. A score that is not finite is None."""
 
-    def on_pictures(self, run: Training, files: Mapping[str, Path]) -> None:
+    def on_images(self, run: RunContext, files: Mapping[str, Path]) -> None:
         """Called with the recipe's sample pictures, as PNG files by name."""
 
-    def on_checkpoint(self, run: Training, file: Path) -> None:
+    def on_checkpoint(self, run: RunContext, file: Path) -> None:
         """Called once a checkpoint is written. The file may be deleted at a later checkpoint."""
 
-    def on_end(self, run: Training, outcome: Mapping[str, Any]) -> None:
+    def on_end(self, run: RunContext, outcome: Mapping[str, Any]) -> None:
         """Called however training ends. `outcome` has "status", "step", "validation" and "best"."""
 
 
@@ -105,14 +111,14 @@ class Callbacks:
         ):
             raise ShardlineError(f"callbacks is a list of Callback objects, not {callbacks!r}.")
         self._callbacks = callbacks
-        self._run: Training | None = None
+        self._run: RunContext | None = None
         self._resting_until: dict[int, float] = {}
 
     @property
     def ending(self) -> str | None:
-        return self._run.ending if self._run else None
+        return self._run._ending if self._run else None  # noqa: SLF001
 
-    def start(self, run: Training) -> None:
+    def start(self, run: RunContext) -> None:
         self._run = run if self._callbacks else None
         self.tell("on_start", run.step)
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from ..pipeline.base.disk import hash_json
 from ..pipeline.base.extras import missing_extra
-from .callbacks import Logger, Training
+from .callbacks import Logger, RunContext
 
 __all__ = ["Logger", "MLflowLogger", "WandbLogger"]
 
@@ -30,7 +30,7 @@ class MLflowLogger(Logger):
         _require("mlflow")
         self._experiment, self._tracking_uri = experiment, tracking_uri
 
-    def on_start(self, run: Training) -> None:
+    def on_start(self, run: RunContext) -> None:
         from mlflow import MlflowClient
         from mlflow.entities import Param, RunTag
 
@@ -48,17 +48,17 @@ class MLflowLogger(Logger):
         new = [Param(name, x) for name, x in values.items() if name not in logged]
         client.log_batch(self._id, params=new, tags=changed)
 
-    def on_log(self, run: Training, line: Mapping[str, Any]) -> None:
+    def on_log(self, run: RunContext, line: Mapping[str, Any]) -> None:
         self._log(run.step, _curves("train", line))
 
-    def on_validation(self, run: Training, scores: Mapping[str, Any]) -> None:
+    def on_validation(self, run: RunContext, scores: Mapping[str, Any]) -> None:
         self._log(run.step, _curves("validation", scores))
 
-    def on_pictures(self, run: Training, files: Mapping[str, Path]) -> None:
+    def on_images(self, run: RunContext, files: Mapping[str, Path]) -> None:
         for file in files.values():
-            self._client.log_artifact(self._id, str(file), "pictures")
+            self._client.log_artifact(self._id, str(file), "images")
 
-    def on_end(self, run: Training, outcome: Mapping[str, Any]) -> None:
+    def on_end(self, run: RunContext, outcome: Mapping[str, Any]) -> None:
         statuses = {"finished": "FINISHED", "failed": "FAILED"}
         self._client.set_terminated(self._id, statuses.get(outcome["status"], "KILLED"))
 
@@ -81,7 +81,7 @@ class WandbLogger(Logger):
         _require("wandb")
         self._options = {"project": project} | options
 
-    def on_start(self, run: Training) -> None:
+    def on_start(self, run: RunContext) -> None:
         import wandb
 
         own: dict[str, Any] = {"id": _identity(run), "name": run.path.name, "dir": run.path}
@@ -91,19 +91,19 @@ class WandbLogger(Logger):
         # Its own steps may never go back, as ours do after a kill.
         self._entry.define_metric("*", step_metric="step")
 
-    def on_log(self, run: Training, line: Mapping[str, Any]) -> None:
+    def on_log(self, run: RunContext, line: Mapping[str, Any]) -> None:
         self._entry.log({"step": run.step, **_curves("train", line)})
 
-    def on_validation(self, run: Training, scores: Mapping[str, Any]) -> None:
+    def on_validation(self, run: RunContext, scores: Mapping[str, Any]) -> None:
         self._entry.log({"step": run.step, **_curves("validation", scores)})
 
-    def on_pictures(self, run: Training, files: Mapping[str, Path]) -> None:
+    def on_images(self, run: RunContext, files: Mapping[str, Path]) -> None:
         import wandb
 
-        pictures = {f"pictures/{name}": wandb.Image(str(file)) for name, file in files.items()}
+        pictures = {f"images/{name}": wandb.Image(str(file)) for name, file in files.items()}
         self._entry.log({"step": run.step, **pictures})
 
-    def on_end(self, run: Training, outcome: Mapping[str, Any]) -> None:
+    def on_end(self, run: RunContext, outcome: Mapping[str, Any]) -> None:
         self._entry.summary["status"] = outcome["status"]
         self._entry.finish(exit_code=int(outcome["status"] == "failed"))
 
@@ -116,12 +116,12 @@ def _require(name: str) -> None:
         raise missing_extra(f"This logger needs {name}", name)
 
 
-def _identity(run: Training) -> str:
+def _identity(run: RunContext) -> str:
     """The same for every launch of a run, also if its folder has moved."""
     return hash_json([run.record["started"], run.record["launches"][0]])[:16]
 
 
-def _settings(run: Training) -> dict[str, Any]:
+def _settings(run: RunContext) -> dict[str, Any]:
     record = run.record
     about = {"recipe": record["recipe"], "preset": record["preset"], "data": record["data"]["path"]}
     user = {f"user/{name}": value for name, value in record["user"].items()}

@@ -2,7 +2,7 @@
 
     run folder or weights file ──load──▶ Model ─┬─ evaluate(data)        scores
                                                 ├─ predict(input)        a record
-                                                ├─ predictions(inputs)   records, as they come
+                                                ├─ iter_predict(inputs)  records, as they come
                                                 └─ export(path)          an ONNX file
 
 A weights file names its recipe and settings, from which the network is built again. The commands
@@ -56,13 +56,20 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Model:
-    """A network in evaluation mode and float32, with the recipe that knows how to use it."""
+    """A network in evaluation mode and float32, with its recipe. `load` makes it.
+
+    Attributes:
+        recipe: The recipe, with the settings that the network was trained with.
+        network: The PyTorch module.
+        device: Where the network is.
+        weights: The file that it was loaded from.
+    """
 
     recipe: Recipe
     network: nn.Module
     device: torch.device
     weights: Path
-    record: WeightsRecord
+    _record: WeightsRecord
 
     @torch.no_grad()
     def evaluate(
@@ -75,9 +82,10 @@ class Model:
         worst: int | None = None,
         per_sample: bool | _Place = False,
         words: Words | None = None,
-        pattern: str | None = None,
+        regex: str | None = None,
         batch_size: int | None = None,
-        **loading: Any,
+        backend: str = "auto",
+        workers: int = 2,
     ) -> dict[str, Any]:
         """Score each chosen sample once, and add the scores to the run that made the weights.
 
@@ -85,20 +93,21 @@ class Model:
             keep: A function that gives the part of a dataset to score, after `split` and `where`.
             worst: Also give this many of the worst errors, under the key "worst".
             per_sample: Also write each sample's results: into the run, or to this Parquet file.
-            words, pattern: Restrict OCR to these words, or to a regular expression. The scores are
+            words, regex: Restrict OCR to these words, or to a regular expression. The scores are
                 then not added to the run.
-            loading: Arguments for the loader, such as `backend` and `workers`.
+            backend, workers: As for a `Loader`.
         """
-        recipe = self._limited(words, pattern)
+        recipe = self._limited(words, regex)
         preparation = ability(recipe, PreparesData)
         whole, target = data, self._results_path(data, per_sample) if per_sample else None
         data = data.split(split) if split else data
         if not len(data := data.where(where) if where else data):
             raise ShardlineError(f"No sample of {folder_of(data)} matches --where.")
         preparation.check_data(data)
-        check_classes(self.record.get("classes", {}), data)
+        check_classes(self._record.get("classes", {}), data)
         view = preparation.view(data := keep(data), False)
-        loading |= {"batch_size": batch_size or recipe.settings.batch_size, "device": self.device}
+        loading: dict[str, Any] = {"backend": backend, "workers": workers, "device": self.device}
+        loading["batch_size"] = batch_size or recipe.settings.batch_size
 
         def batches(**changes: Any) -> Iterable[Batch]:
             loader = recipe_loader(recipe, view, False, **loading | changes)
@@ -111,7 +120,7 @@ class Model:
             self._add_to_run(describe_data(data) | {"split": split, "where": where}, scores)
         if target:
             table = sample_results(recipe, self.network, whole, view, batches)
-            write_results(target, table, self.weights.name, self.record.get("step"))
+            write_results(target, table, self.weights.name, self._record.get("step"))
             scores["per_sample"] = str(target)
         sources = view.take([each.pop("index") for each in errors]).column(SOURCE) if errors else []
         named = [{"source": x.as_py()} | each for x, each in zip(sources, errors, strict=True)]
@@ -132,7 +141,7 @@ class Model:
             raise ShardlineError("predict takes an input, or a list, or lists of one length.")
         lists = [[part] for part in parts] if None in lengths else parts
         inputs = lists[0] if len(parts) == 1 else list(zip(*lists, strict=True))
-        records = list(self.predictions(inputs, **options)) if inputs else []
+        records = list(self.iter_predict(inputs, **options)) if inputs else []
         if None not in lengths or len(records) != 1:
             return records
         if "error" in records[0]:
@@ -141,12 +150,12 @@ class Model:
         return records[0]
 
     @torch.no_grad()
-    def predictions(
-        self, inputs: Sequence[Any], out: _Place | None = None, **options: Any
+    def iter_predict(
+        self, inputs: Sequence[Any], *, out: _Place | None = None, **options: Any
     ) -> Iterator[dict[str, Any]]:
-        """Yield a dict for each result. With `out`, also write predictions.jsonl in that folder."""
+        """Yield a dict for each result. After the last, write predictions.jsonl into any `out`."""
         if isinstance(recipe := self.recipe, LimitsTexts):
-            recipe = self._limited(options.pop("words", None), options.pop("pattern", None))
+            recipe = self._limited(options.pop("words", None), options.pop("regex", None))
         if not isinstance(recipe, Predicts):
             raise ShardlineError(f"{self._name} cannot predict: it does not extend Predicts.")
         taken = inspect.signature(recipe.predict).parameters
@@ -170,7 +179,7 @@ class Model:
         """
         if compact:
             (target := _unused(Path(path))).parent.mkdir(parents=True, exist_ok=True)
-            kept = {key: x for key, x in self.record.items() if key in ("step", "classes")}
+            kept = {key: x for key, x in self._record.items() if key in ("step", "classes")}
             save_weights(target, self.recipe, self.network.state_dict(), kept, compact=True)
             return {"file": str(target), "bytes": target.stat().st_size}
         if not isinstance(self.recipe, Exports):
@@ -182,12 +191,12 @@ class Model:
     def _name(self) -> str:
         return recipe_name(type(self.recipe))
 
-    def _limited(self, words: Words | None, pattern: str | None) -> Recipe:
-        if words is None and pattern is None:
+    def _limited(self, words: Words | None, regex: str | None) -> Recipe:
+        if words is None and regex is None:
             return self.recipe
         if not isinstance(self.recipe, LimitsTexts):
-            raise SettingError(f"--words and --pattern do not apply to {self._name}.")
-        return self.recipe.limited_to(words, pattern)
+            raise SettingError(f"--words and --regex do not apply to {self._name}.")
+        return self.recipe.limited_to(words, regex)
 
     def _results_path(self, data: Dataset, asked: bool | _Place) -> Path:
         if not isinstance(asked, bool):
@@ -199,8 +208,8 @@ class Model:
         return results_path(run, data.fingerprint)
 
     def _add_to_run(self, data: dict[str, Any], scores: dict[str, Any]) -> None:
-        if "step" in self.record and (run := run_of_weights(self.weights)):
-            line = {"step": self.record["step"], "weights": self.weights.name, "data": data}
+        if "step" in self._record and (run := run_of_weights(self.weights)):
+            line = {"step": self._record["step"], "weights": self.weights.name, "data": data}
             try:
                 run.append_evaluation(line | {"metrics": plain(scores)})
             except OSError as error:  # Scoring someone else's run is fine.
@@ -241,6 +250,11 @@ def load(
             if remark := remark_on_best(built, progress):
                 _log.warning("In %s, %s", model, remark)
     return Model(built, network, chosen, weights, record)
+
+
+def record_of(model: Model) -> WeightsRecord:
+    """What its weights file says of it, which is no part of the public interface."""
+    return model._record  # noqa: SLF001
 
 
 def _unused(path: Path) -> Path:

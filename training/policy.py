@@ -22,7 +22,7 @@ class Policy:
         context: Without chunks: how many recent frames it sees. By default, as in training.
         backbone: Where the network that made the features is now, if it has moved.
         which: A run's "last" weights, or its "best".
-        play: How many actions of a chunk to play before predicting the next.
+        action_steps: How many actions of a chunk to play before predicting the next.
 
     Example:
         policy = Policy("runs/pong")
@@ -40,12 +40,12 @@ class Policy:
         device: str = "auto",
         backbone: str | os.PathLike[str] | None = None,
         which: str | None = None,
-        play: int | None = None,
+        action_steps: int | None = None,
     ) -> None:
         loaded = load(model, which=which, device=device)
         if not isinstance(loaded.recipe, PolicyRecipe):
             raise ShardlineError(f"{model} was not trained with the recipe policy.")
-        options = PlayOptions(temperature, seed, context, os.fspath(backbone or ""), play)
+        options = PlayOptions(temperature, seed, context, os.fspath(backbone or ""), action_steps)
         self._form = loaded.recipe.form
         self._player = self._form.player(loaded.network, options)
 

@@ -43,16 +43,17 @@ class SettingError(ShardlineError):
     """An unknown setting or an impossible value: wrong usage."""
 
 
-def setting(default: _Value, help: str, *, minimum: float = 0, free: bool = False) -> _Value:
+def setting(default: _Value, help: str, *, minimum: float = 0, may_change: bool = False) -> _Value:
     """Declare a setting with a description for `--help`, and a minimum if it holds numbers.
 
-    A `free` setting does not define the model, data or optimiser, so a resume may change it.
+    With `may_change`, a resume may change it. So it must not define the model, data or optimiser.
 
     Example:
         class Settings(Settings):
             width: int = setting(64, "The width of the hidden layer.", minimum=1)
     """
-    return field(default=default, metadata={"help": help, "minimum": minimum, "free": free})
+    metadata = {"help": help, "minimum": minimum, "may_change": may_change}
+    return field(default=default, metadata=metadata)
 
 
 @typing.dataclass_transform(kw_only_default=True)
@@ -69,7 +70,7 @@ class Settings:
                 dropout: float = 0.2
     """
 
-    steps: int = setting(1000, "The total number of optimiser steps.", minimum=1, free=True)
+    steps: int = setting(1000, "The total number of optimiser steps.", minimum=1, may_change=True)
     batch_size: int = setting(64, "Samples in a batch, per rank.", minimum=1)
     accumulate: int = setting(1, "Batches whose gradients make one step.", minimum=1)
     seed: int = setting(0, "Seeds the initial weights, the shuffle and all other randomness.")
@@ -90,28 +91,34 @@ class Settings:
     )
     holdout: float = setting(0.05, "The share of data to hold out, if there is no validation set.")
     holdout_limit: int = setting(2000, "Hold out at most about this many samples.", minimum=1)
-    validate_every: int = setting(1000, "Steps between validations.", minimum=1, free=True)
+    validate_every: int = setting(1000, "Steps between validations.", minimum=1, may_change=True)
     early_stopping: int = setting(
-        0, "End after this many validations without a better score; 0 for never.", free=True
+        0, "End after this many validations without a better score; 0 for never.", may_change=True
     )
-    checkpoint_every: int = setting(500, "Steps between checkpoints.", minimum=1, free=True)
-    keep_checkpoints: int = setting(3, "How many recent checkpoints to keep.", minimum=1, free=True)
+    checkpoint_every: int = setting(500, "Steps between checkpoints.", minimum=1, may_change=True)
+    keep_checkpoints: int = setting(
+        3, "How many recent checkpoints to keep.", minimum=1, may_change=True
+    )
     milestones: tuple[int, ...] = setting(
-        (), "Steps at which to save a checkpoint that is never deleted, such as 100,500.", free=True
+        (),
+        "Steps at which to save a checkpoint that is never deleted, such as 100,500.",
+        may_change=True,
     )
-    log_every: int = setting(50, "Steps between console lines.", minimum=1, free=True)
-    threads: int = setting(0, "Torch's threads on the CPU; 0 for all cores.", free=True)
-    torch_compile: bool = setting(False, "Train through torch.compile.", free=True)
-    resident: bool = setting(False, "Keep the training data on the device.", free=True)
+    log_every: int = setting(50, "Steps between console lines.", minimum=1, may_change=True)
+    threads: int = setting(0, "Torch's threads on the CPU; 0 for all cores.", may_change=True)
+    torch_compile: bool = setting(False, "Train through torch.compile.", may_change=True)
+    resident: bool = setting(False, "Keep the training data on the device.", may_change=True)
     speedups: tuple[str, ...] = setting(
-        (), f"For a GPU: all, or some of {','.join(SPEEDUPS)}.", free=True
+        (), f"For a GPU: all, or some of {','.join(SPEEDUPS)}.", may_change=True
     )
-    check: bool = setting(False, "Compare each value that is read with its checksum.", free=True)
-    skip_damaged: int = setting(0, "How many damaged samples a rank may skip.", free=True)
+    check: bool = setting(
+        False, "Compare each value that is read with its checksum.", may_change=True
+    )
+    skip_damaged: int = setting(0, "How many damaged samples a rank may skip.", may_change=True)
     data_patience: float = setting(
         0.0,
         "Seconds to keep retrying a failing server; 0 for $SHARDLINE_PATIENCE or 600.",
-        free=True,
+        may_change=True,
     )
 
     def __init_subclass__(cls) -> None:
@@ -179,7 +186,7 @@ def _suits(name: str, default: object) -> bool:
 
 
 def _metadata_in(kind: type[Settings]) -> dict[str, Mapping[str, Any]]:
-    return {entry.name: entry.metadata for entry in fields(kind) if "free" in entry.metadata}
+    return {entry.name: entry.metadata for entry in fields(kind) if "may_change" in entry.metadata}
 
 
 def _type_of(default: object) -> Any:
@@ -237,7 +244,7 @@ def describe_settings(kind: type[Settings], changes: Mapping[str, Any]) -> list[
 
 def fixed_settings(settings: Settings) -> dict[str, Any]:
     """Those that a resume may not change."""
-    free = {name for name, metadata in _METADATA[type(settings)].items() if metadata["free"]}
+    free = {name for name, metadata in _METADATA[type(settings)].items() if metadata["may_change"]}
     return {name: value for name, value in asdict(settings).items() if name not in free}
 
 

@@ -6,7 +6,7 @@ from transformers import AutoModel
 
 from shardline.pipeline.transforms import Flip, Normalize, RandomResizedCrop, Resize
 from shardline.training import Recipe, Settings
-from shardline.training.abilities import Exports, Graph, PredictsPictures, Presets, ScoresWholeSet
+from shardline.training.abilities import Exports, OnnxGraph, PredictsImages, Presets, ScoresWholeSet
 
 
 class Classifier(nn.Module):
@@ -19,7 +19,7 @@ class Classifier(nn.Module):
         return self.head(self.backbone(image).pooler_output.flatten(1))
 
 
-class FineTune(Recipe, ScoresWholeSet, PredictsPictures, Exports, Presets):
+class FineTune(Recipe, ScoresWholeSet, PredictsImages, Exports, Presets):
     best_metric, higher_is_better = "f1", True
     presets = {"quick": {"early_stopping": 3}}  # noqa: RUF012
 
@@ -56,4 +56,4 @@ class FineTune(Recipe, ScoresWholeSet, PredictsPictures, Exports, Presets):
 
     def export(self, model):
         image = rand(1, 3, self.settings.size, self.settings.size)
-        return Graph(module=model, inputs={"image": image}, outputs=("logits",))
+        return OnnxGraph(module=model, inputs={"image": image}, outputs=("logits",))

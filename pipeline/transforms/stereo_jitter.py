@@ -28,7 +28,7 @@ class StereoJitter(StockTransform):
     strength: float = 1.0
     _: KW_ONLY
     reflections: float = 0.0
-    field: tuple[str, str] = field(default=_VIEWS, kw_only=True, repr=False)
+    field: tuple[str, str] = field(default=_VIEWS, repr=False)
 
     def __post_init__(self) -> None:
         is_valid = 0 <= self.strength <= 1 and 0 <= self.reflections <= 1

@@ -1,8 +1,13 @@
-from tests.compatibility.surface import as_text, listed, present
+import pytest
+
+from tests.compatibility.surface import LIST_PATH, as_text, listed, present
 
 
-def test_nothing_public_has_gone():
-    gone = as_text(listed() - present())
+@pytest.mark.parametrize(
+    "path", sorted(LIST_PATH.parent.glob("*surface.txt")), ids=lambda x: x.name
+)
+def test_nothing_public_has_gone(path):
+    gone = as_text(listed(path) - present())
     assert not gone, f"Users' programs rely on these, so bring them back (N= is a place):\n{gone}"
 
 

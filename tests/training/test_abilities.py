@@ -9,7 +9,7 @@ from torch import nn
 
 from shardline.pipeline import Dataset, ShardlineError
 from shardline.training import Recipe, Settings, abilities, fit, setting
-from shardline.training.abilities import Exports, Graph, Predicts, Presets, Pretrains
+from shardline.training.abilities import Exports, OnnxGraph, Predicts, Presets, Pretrains
 from shardline.training.model import load
 from shardline.training.registry import RECIPES, built_in_recipe
 from tests.support import cli, cli_json, onnx_session, read_jsonl, write
@@ -38,7 +38,7 @@ class Toy(Line, Presets, Predicts, Exports):
             yield {"y": round(y), "unit": self.settings.unit, "seed": seed}
 
     def export(self, model):
-        return Graph(module=model, inputs={"x": torch.ones(2, 1)}, outputs=("y",))
+        return OnnxGraph(module=model, inputs={"x": torch.ones(2, 1)}, outputs=("y",))
 
 
 @pytest.fixture
@@ -53,7 +53,7 @@ def test_a_toy_recipe_has_a_preset_predicts_and_exports(data, tmp_path):
     assert fit(Toy, data, run, preset="long", precision="float32")["step"] == 150
     assert "Of the result." in cli("train", toy, "--help").stdout
     expected = [{"y": y, "unit": "km", "seed": 4} for y in (5, 8)]
-    assert list(load(run, recipe=Toy).predictions([1, 2], seed=4)) == expected
+    assert list(load(run, recipe=Toy).iter_predict([1, 2], seed=4)) == expected
     predict = ["predict", run, 1, 2, "--recipe", toy]
     assert cli_json(*predict, "--seed", 4, "--out", tmp_path) == expected
     assert read_jsonl(tmp_path / "predictions.jsonl") == expected
@@ -66,7 +66,9 @@ def test_a_toy_recipe_has_a_preset_predicts_and_exports(data, tmp_path):
 
 def test_a_recipe_that_declares_nothing_keeps_its_own_use_of_every_name(data, tmp_path):
     kinds = [
-        getattr(abilities, name) for name in abilities.__all__ if name not in ("Graph", "RowNames")
+        getattr(abilities, name)
+        for name in abilities.__all__
+        if name not in ("OnnxGraph", "ClassAxis")
     ]
     names = {name for kind in kinds for name in vars(kind) if not name.startswith("_")}
     assert {"predict", "presets", "carried", "view"} < names
@@ -80,7 +82,7 @@ def test_a_recipe_that_declares_nothing_keeps_its_own_use_of_every_name(data, tm
     model = load(tmp_path / "run", recipe=older)
     assert model.evaluate(Dataset(data))["samples"] == 9
     with pytest.raises(ShardlineError, match="does not extend Predicts"):
-        next(model.predictions([1]))
+        next(model.iter_predict([1]))
     with pytest.raises(ShardlineError, match="does not extend Exports"):
         model.export(tmp_path / "m.onnx")
     with pytest.raises(ShardlineError, match="--worst does not apply"):

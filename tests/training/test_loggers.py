@@ -52,7 +52,7 @@ def test_mlflow_gets_one_entry_for_all_launches(data, tmp_path, monkeypatch, cap
         (x["step"], x["loss"]) for x in lines(run, "train")
     ]
     assert entry.data.metrics["validation/recall/a_2b_b"] == 0.5
-    assert len(client.list_artifacts(entry.info.run_id, "pictures")) == 2
+    assert len(client.list_artifacts(entry.info.run_id, "images")) == 2
 
 
 def wandb_records(path):
@@ -99,7 +99,7 @@ def test_tensorboard_gets_the_settings_and_pictures(data, tmp_path):
     settings = parse_session_start_info_plugin_data(content).hparams
     assert settings["learning_rate"].number_value == 0.1
     assert settings["milestones"].string_value in ("(1, 2)", "[1, 2]")
-    assert [each.step for each in events.Images("pictures/first/row")] == [12]
+    assert [each.step for each in events.Images("images/first/row")] == [12]
 
 
 @pytest.mark.parametrize("event", ["on_start", "on_log", "on_end"])

@@ -12,7 +12,7 @@ from torch import nn
 from shardline.pipeline import Dataset, Loader, ShardlineError
 from shardline.pipeline.transforms import Normalize, OneHot, Resize
 from shardline.training import Recipe, Settings, fit, load
-from shardline.training.abilities import PredictsPictures
+from shardline.training.abilities import PredictsImages
 from shardline.training.runs.folder import RunFolder
 from tests.support import cli, cli_json, image_file, picture, write
 
@@ -85,8 +85,8 @@ def doubled(batch):
     return batch | {"photo": 2 * batch["photo"]}
 
 
-class Pictures(Recipe, PredictsPictures):
-    picture_field = "photo"
+class Pictures(Recipe, PredictsImages):
+    image_field = "photo"
 
     def model(self):
         return nn.Sequential(nn.Flatten(), nn.Linear(3 * 4 * 4, 3))

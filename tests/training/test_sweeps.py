@@ -81,7 +81,7 @@ def test_killed_twice_it_ends_with_20_trials_and_pruning_saves_steps(command, tm
 def test_a_pruned_trial_takes_no_more_steps_after_a_crash(data, tmp_path):
     class Crash(Callback):
         def on_checkpoint(self, run, file):
-            if run.ending == "pruned":
+            if run._ending == "pruned":
                 raise KeyboardInterrupt
 
     def steps(root):

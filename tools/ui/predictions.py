@@ -45,13 +45,13 @@ class Predictions:
         weights = self._catalogue.checked(_weights_of(chosen, chosen.run))
 
         def predict() -> Prediction:
-            from ...training.model import load
+            from ...training.model import load, record_of
 
             model = self._models.get(
                 stamp(weights), lambda: load(weights, recipe=named, device="cpu")
             )
             return Prediction(
-                _predict(model, chosen.data[position:][:1], steps), model.record.get("step")
+                _predict(model, chosen.data[position:][:1], steps), record_of(model).get("step")
             )
 
         return self._made.get((stamp(weights), chosen.data.fingerprint, position, steps), predict)
@@ -70,6 +70,7 @@ def _predict(model: "Model", data: Dataset, steps: range) -> dict[str, Any]:
     from ...training.abilities import CarriesState, PreparesData
     from ...training.base.classes import check_classes
     from ...training.loop.per_sample import can_predict, covering, sample_prediction
+    from ...training.model import record_of
     from ...training.recipe import ability
     from ...training.setup.components import recipe_loader
 
@@ -77,10 +78,10 @@ def _predict(model: "Model", data: Dataset, steps: range) -> dict[str, Any]:
     if not can_predict(recipe):
         raise ShardlineError(
             "This run's recipe shows no predictions: it extends neither PredictsFields nor "
-            "PredictsPictures."
+            "PredictsImages."
         )
     preparation.check_data(data)
-    check_classes(model.record.get("classes", {}), data)
+    check_classes(record_of(model).get("classes", {}), data)
     loaded, steps = covering(data, preparation.view(data, False), steps)
     if not len(loaded):
         return {}

@@ -25,11 +25,21 @@ _VERSION = 1  # Of the metadata.
 
 
 @dataclass(frozen=True, kw_only=True)
-class Graph:
+class OnnxGraph:
     """A module to write as ONNX, with example inputs, and notes for whoever runs the file.
 
+    Args:
+        module: The network with its normalisation, so that the file needs nothing of Shardline.
+        inputs: An example of each input, by name, in the order of `forward`.
+        outputs: The names of the outputs.
+        dynamic_axes: For each input or output, the names of the axes whose size may vary.
+        preprocessing: A note on what the caller must do to the inputs.
+        decoding: A note on what the caller must do with the outputs.
+        metadata: The values that those two notes name.
+        tolerance: The mean difference from PyTorch that is allowed, over the outputs' mean size.
+
     Example:
-        Graph(
+        OnnxGraph(
             module=model,
             inputs={"image": torch.zeros(2, 3, 28, 28)},
             outputs=("logits",),
@@ -37,17 +47,17 @@ class Graph:
         )
     """
 
-    module: nn.Module  # With its normalisation, so that the file needs nothing of ours.
-    inputs: Mapping[str, torch.Tensor]  # Examples, by name, in the order of `forward`.
+    module: nn.Module
+    inputs: Mapping[str, torch.Tensor]
     outputs: tuple[str, ...]
-    dynamic_axes: Mapping[str, Mapping[int, str]] = field(default_factory=dict)  # By name.
-    preprocessing: str = "None."  # What is left for the caller to do before the graph,
-    decoding: str = "None."  # and after it.
-    metadata: Mapping[str, Any] = field(default_factory=dict)  # The values that those two name.
-    tolerance: float = 1e-3  # Of the mean difference from PyTorch, over the outputs' mean size.
+    dynamic_axes: Mapping[str, Mapping[int, str]] = field(default_factory=dict)
+    preprocessing: str = "None."
+    decoding: str = "None."
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    tolerance: float = 1e-3
 
 
-def export_onnx(graph: Graph, recipe: str, path: Path) -> dict[str, Any]:
+def export_onnx(graph: OnnxGraph, recipe: str, path: Path) -> dict[str, Any]:
     if not (find_spec("onnx") and find_spec("onnxruntime")):
         raise missing_extra("Exporting needs onnx and onnxruntime", "onnx")
     import onnx
@@ -77,7 +87,7 @@ def export_onnx(graph: Graph, recipe: str, path: Path) -> dict[str, Any]:
     return {"file": str(path), "inputs": list(graph.inputs), "outputs": list(graph.outputs)}
 
 
-def _check(graph: Graph, content: bytes, path: Path) -> None:
+def _check(graph: OnnxGraph, content: bytes, path: Path) -> None:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 

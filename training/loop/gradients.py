@@ -18,7 +18,7 @@ import torch
 from ...pipeline.base.batch import Batch
 from ...pipeline.base.hashing import hash_key
 from ...pipeline.loader import plan_of
-from ..abilities import CarriesState, MinimisesSum, PreparesData
+from ..abilities import CarriesState, PreparesData, SumsLoss
 from ..base.hardware import autocast
 from ..base.ranks import Ranks
 from ..base.readback import Number, number, read_later
@@ -42,7 +42,7 @@ class Gradients:
         self._state = state
         self._recipe = state.recipe
         self._lanes = ability(state.recipe, CarriesState)
-        self._is_summed = isinstance(state.recipe, MinimisesSum) and state.recipe.minimises_sum
+        self._is_summed = isinstance(state.recipe, SumsLoss) and state.recipe.sums_loss
         self._settings = state.recipe.settings
         self._ranks = ranks
         self._precision = precision
@@ -69,7 +69,7 @@ class Gradients:
         if self._replayer is None:
             sums = self._backward(batch, lambda: [real_rows, stop.is_made])
         else:
-            batch = ability(self._recipe, PreparesData).for_graph(batch)
+            batch = ability(self._recipe, PreparesData).before_cuda_graph(batch)
             sums = [*self._replayed(self._replayer, batch), real_rows, stop.is_made]
         state.scaler.unscale_(state.optimizer)
         return read_later([*sums, number(self._clip())], self._ranks.device)

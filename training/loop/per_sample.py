@@ -27,7 +27,7 @@ from ...pipeline.dataset import view_of
 from ...pipeline.errors import ShardlineError
 from ...pipeline.fields.columns import SOURCE
 from ...pipeline.views.windows import windows_of
-from ..abilities import PredictsFields, PredictsPictures
+from ..abilities import PredictsFields, PredictsImages
 from ..base.reduction import Score, sum_and_count
 from ..recipe import Recipe
 from ..runs.results import LOSSES, PREDICTED, STARTS
@@ -70,7 +70,7 @@ def sample_results(
 
 
 def can_predict(recipe: Recipe) -> bool:
-    return isinstance(recipe, PredictsFields | PredictsPictures)
+    return isinstance(recipe, PredictsFields | PredictsImages)
 
 
 def covering(data: Dataset, loaded: Dataset, steps: range) -> tuple[Dataset, range]:
@@ -162,8 +162,8 @@ def _predictions(
             raise ShardlineError(f"predict_fields must give {wrong[0]!r} for each of {count} rows.")
         records: list[Any] = [{name: x[row] for name, x in found.items()} for row in range(count)]
     else:
-        assert isinstance(recipe, PredictsPictures)
-        labels = loaded.fields.keys() - {recipe.picture_field}
+        assert isinstance(recipe, PredictsImages)
+        labels = loaded.fields.keys() - {recipe.image_field}
         records = list(recipe.predict_batch(model, {n: batch[n] for n in batch.keys() - labels}))
     real = np.flatnonzero(batch["index"].numpy() >= 0).tolist()
     return {row: {name: on_host(x) for name, x in records[row].items()} for row in real}

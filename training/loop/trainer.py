@@ -69,7 +69,7 @@ class Trainer:
         if state.carried is not None:
             self._lanes.carried = state.carried[ranks.rank :: ranks.size].to(ranks.device)
         if state.smoothed_loss is None:
-            state.smoothed_loss = self._reports.first_loss
+            state.smoothed_loss = self._reports.initial_smoothed_loss
 
     def train(self, stop: StopRequest) -> None:
         """Run to the last step, or until asked to stop. Either way a checkpoint is the end."""
@@ -212,14 +212,14 @@ class Trainer:
         model, step = self._state.model, self._state.step
         with evaluating(model):
             text, pictures = (
-                self._reports.example(model, batch),
-                self._reports.pictures(model, batch),
+                self._reports.example_text(model, batch),
+                self._reports.images(model, batch),
             )
         if text:
             _log.info("%s", printable_lines(text))
         files = {n: self._run.add_picture(n, read_picture(x), step) for n, x in pictures.items()}
         if files:
-            self.callbacks.tell("on_pictures", step, files)
+            self.callbacks.tell("on_images", step, files)
 
     def _goodness(self, scores: dict[str, Any]) -> float:
         value = scores[self._recipe.best_metric]

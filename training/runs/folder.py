@@ -7,7 +7,7 @@
     checkpoints/         step-N.safetensors, from which training can go on
     model.safetensors    the weights alone, from when the run last finished
     views/               the samples of views that are too large for run.json
-    pictures/            the recipe's samples, from each validation
+    images/              the recipe's samples, from each validation
     tensorboard/         a copy of the metrics
 
 The process that trains holds a lock, and alone writes all but the notes and the evaluations.
@@ -118,7 +118,7 @@ class RunFolder:
     def add_picture(self, name: str, pixels: Any, step: int) -> Path:
         from ...pipeline.codecs.images import encode_png
 
-        path = self.path / "pictures" / f"{quote(name, safe='')}-{step:09d}.png"
+        path = self.path / "images" / f"{quote(name, safe='')}-{step:09d}.png"
         path.parent.mkdir(exist_ok=True)
         write_atomically(path, encode_png(pixels))
         if self._board:

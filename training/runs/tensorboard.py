@@ -35,7 +35,7 @@ class Board:
 
     def add_picture(self, name: str, pixels: Any, step: int) -> None:
         if self._writer:
-            self._writer.add_image(printable(f"pictures/{name}"), pixels, step, dataformats="HWC")
+            self._writer.add_image(printable(f"images/{name}"), pixels, step, dataformats="HWC")
 
     def _add_settings(self, settings: Mapping[str, Any]) -> None:
         """For the HParams tab. `add_hparams` would put them in a run apart from the curves."""

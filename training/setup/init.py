@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from ...pipeline.errors import ShardlineError
-from ..abilities import NamesRows, RowNames
+from ..abilities import ClassAxis, NamesClasses
 from ..recipe import Recipe
 from ..registry import RECIPES, built_in_recipe, recipe_name
 from ..runs.schemas import WeightsRecord
@@ -32,8 +32,8 @@ def load_matching(
     """Gives what was loaded and what was not, for the run's record."""
     tensors, record = read_weights(path)
     given, own = model_tensors(tensors), model.state_dict()
-    if isinstance(recipe, NamesRows) and (old := _declared_rows(recipe, record)):
-        new = recipe.row_names(classes)
+    if isinstance(recipe, NamesClasses) and (old := _declared_rows(recipe, record)):
+        new = recipe.class_axes(classes)
     else:
         old, new = _output_rows(model, given, record.get("classes", {}), classes)
     matching = {n: t for n, t in given.items() if n in own and own[n].shape == t.shape}
@@ -58,7 +58,7 @@ def load_matching(
     return {"loaded": len(matching), "fresh": fresh, "unused": unused, "by_name": by_name}
 
 
-def _copy_rows(source: torch.Tensor, old: RowNames, target: torch.Tensor, new: RowNames) -> int:
+def _copy_rows(source: torch.Tensor, old: ClassAxis, target: torch.Tensor, new: ClassAxis) -> int:
     """Gives how many. The others keep their first values."""
     source, target = source.movedim(old.axis, 0), target.movedim(new.axis, 0)
     if source.shape != (len(old.names), *target.shape[1:]) or len(target) != len(new.names):
@@ -69,7 +69,7 @@ def _copy_rows(source: torch.Tensor, old: RowNames, target: torch.Tensor, new: R
     return len(rows)
 
 
-def _declared_rows(recipe: Recipe, record: WeightsRecord) -> Mapping[str, RowNames]:
+def _declared_rows(recipe: Recipe, record: WeightsRecord) -> Mapping[str, ClassAxis]:
     """Those of the weights, from the recipe as it was set up when it made them."""
     name = record.get("recipe")
     if name not in (*RECIPES, recipe_name(type(recipe))):
@@ -78,12 +78,12 @@ def _declared_rows(recipe: Recipe, record: WeightsRecord) -> Mapping[str, RowNam
     known = {each.name for each in fields(kind.Settings)}
     settings = {key: value for key, value in record.get("settings", {}).items() if key in known}
     origin = kind(make_settings(kind.Settings, settings))
-    return origin.row_names(record.get("classes", {})) if isinstance(origin, NamesRows) else {}
+    return origin.class_axes(record.get("classes", {})) if isinstance(origin, NamesClasses) else {}
 
 
 def _output_rows(
     model: nn.Module, given: Tensors, old: _Classes, new: _Classes
-) -> tuple[dict[str, RowNames], dict[str, RowNames]]:
+) -> tuple[dict[str, ClassAxis], dict[str, ClassAxis]]:
     """For a recipe that does not say: its last layer, if that has a row for each class."""
     parameters = dict(model.named_parameters())
     layers = {name: name.rpartition(".")[0] for name in parameters}
@@ -91,11 +91,11 @@ def _output_rows(
     for field in (each for each in new if each in old and list(old[each]) != list(new[each])):
         sizes = {(given[n].shape[:1], parameters[n].shape[:1]) for n in last if n in given}
         if sizes == {((len(old[field]),), (len(new[field]),))}:
-            before, after = (dict.fromkeys(last, RowNames(each[field])) for each in (old, new))
+            before, after = (dict.fromkeys(last, ClassAxis(each[field])) for each in (old, new))
             return before, after
         _log.warning(
             "The classes of %s differ from those of the --init weights, and the last layer does "
-            "not have a row for each. To carry rows over by name, extend NamesRows.",
+            "not have a row for each. To carry rows over by name, extend NamesClasses.",
             field,
         )
     return {}, {}

@@ -25,7 +25,7 @@ from ..base.hardware import choose_device, keep_freed_memory
 from ..base.ranks import join_ranks
 from ..base.signals import StopRequest
 from ..base.speedups import allowing_tf32, cuda_speedups
-from ..callbacks import Callback, Callbacks, Training
+from ..callbacks import Callback, Callbacks, RunContext
 from ..lineage.descriptions import describe_failure, describe_origin, describe_training, plain
 from ..lineage.phases import describe_graph, record_phase
 from ..lineage.records import Recording
@@ -183,7 +183,7 @@ def _train(
     trainer.prune()
     with uploading:
         try:
-            told = Training(
+            told = RunContext(
                 path=run.path, record=recording.record, model=state.model, step=state.step
             )
             trainer.callbacks.start(told)

@@ -5,7 +5,7 @@ A setting comes from the last of these that has it:
     a new run     the `Settings` class, the preset, what the recipe finds in the data, the request
     a resume      the run's record, the request
 
-A resume may change the `free` settings. A change to another, or to the data or the transforms, is
+A resume may change the `may_change` settings. A change to another, the data or the transforms is
 refused by name.
 """
 

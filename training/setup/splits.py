@@ -37,7 +37,7 @@ def choose_data(
     elif "val" in view_of(data).splits():
         val = data.split("val")
     else:
-        train, val = preparation.hold_out(train, partial(holdout, recipe.settings, few_shards))
+        train, val = preparation.holdout(train, partial(holdout, recipe.settings, few_shards))
     train, skipped = _trainable(recipe, train)
     if pretrain is not None:
         pretrain = _trainable(recipe, _training_rows(preparation, pretrain))[0]

@@ -16,7 +16,7 @@ from ...pipeline.base.disk import OUT_OF_ROOM
 from ...pipeline.remote.urls import local_path
 from ..base.hardware import choose_device
 from ..base.ranks import Ranks
-from ..callbacks import Callback, Training
+from ..callbacks import Callback, RunContext
 from ..lineage.descriptions import describe_failure
 from ..recipe import Recipe
 from ..runs.best import best_weights
@@ -135,10 +135,10 @@ class _Pruning(Callback):
     def __init__(self, trial: Any, metric: str) -> None:
         self._trial, self._metric = trial, metric
 
-    def on_start(self, run: Training) -> None:
+    def on_start(self, run: RunContext) -> None:
         self._stop_if_pruned(run)  # A kill may have come just after its last checkpoint.
 
-    def on_validation(self, run: Training, scores: Mapping[str, Any]) -> None:
+    def on_validation(self, run: RunContext, scores: Mapping[str, Any]) -> None:
         """After a kill, steps come again, and the journal holds what was decided at them."""
         trial, score = self._trial, scores[self._metric]
         is_new = run.step > trial.user_attrs.get("reported", 0)
@@ -149,7 +149,7 @@ class _Pruning(Callback):
             trial.set_user_attr("reported", run.step)
         self._stop_if_pruned(run)
 
-    def _stop_if_pruned(self, run: Training) -> None:
+    def _stop_if_pruned(self, run: RunContext) -> None:
         if run.step >= self._trial.user_attrs.get("pruned_at", math.inf):
             run.stop(pruned=True)
 

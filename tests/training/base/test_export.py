@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from shardline.pipeline.errors import ShardlineError
-from shardline.training.base.onnx_export import Graph, export_onnx
+from shardline.training.base.onnx_export import OnnxGraph, export_onnx
 from tests.support import onnx_session
 
 
@@ -19,7 +19,7 @@ class Function(nn.Module):
 
 
 def export(function, path):
-    graph = Graph(
+    graph = OnnxGraph(
         module=Function(function),
         inputs={"x": torch.arange(6.0).view(2, 3)},
         outputs=("y",),

@@ -31,7 +31,7 @@ class Signs(Recipe, Reports):
         size = batch["x"].square().sum(1)
         return {"loss": error + size, "error": error, "size": size}
 
-    def pictures(self, model, batch):
+    def images(self, model, batch):
         return {"first/row": picture(0)}
 
 
@@ -146,7 +146,7 @@ class Diary(Callback):
 def test_callbacks_hear_each_event_and_may_end_the_run(data, tmp_path):
     diary = Diary(stop_at=("validation", 2))
     result = train(Signs, data, tmp_path, callbacks=[diary], validate_every=2, log_every=2)
-    names = "start step step log validation pictures checkpoint end"
+    names = "start step step log validation images checkpoint end"
     assert [event[0] for event in diary.events] == names.split()
     assert (result["status"], result["step"]) == ("finished", 2)
     log, scores, pictures, checkpoint, outcome = (event[2] for event in diary.events[3:])

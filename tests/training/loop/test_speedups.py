@@ -314,7 +314,7 @@ def test_ocrs_loss_skips_the_same_labels_either_way_and_ours_never_waits(texts):
         total, count = recipe.loss(lambda _: logits.log_softmax(dim=2), batch)
         results.append((total, int(count), torch.autograd.grad(total, logits)))
     torch.testing.assert_close(*results)
-    prepared = ours.for_graph(batch)
+    prepared = ours.before_cuda_graph(batch)
     with AsOnAGpu(), Tape():
         ours.loss(lambda _: logits.log_softmax(dim=2), prepared)[0].backward()
 

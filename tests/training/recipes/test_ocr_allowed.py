@@ -1,4 +1,4 @@
-"""Decoding that is held to a word list or a pattern, against trying every path."""
+"""Decoding that is held to a word list or a regex, against trying every path."""
 
 import itertools
 import math
@@ -51,16 +51,16 @@ def test_with_a_space_a_reading_is_several_words():
 
 
 @pytest.mark.parametrize(
-    "pattern", [r"a{2}\-\d", "^(ab|1)+$", "[^a]*a.?", r"\w{3,}", "b*", r"(?:a|1\-?){2}"]
+    "regex", [r"a{2}\-\d", "^(ab|1)+$", "[^a]*a.?", r"\w{3,}", "b*", r"(?:a|1\-?){2}"]
 )
-def test_a_pattern(pattern):
+def test_a_pattern(regex):
     alphabet = Alphabet("ab1-")
-    allowed = allowed_texts(alphabet, None, pattern)
-    assert_as_every_path_gives(alphabet, allowed, re.compile(pattern).fullmatch)
+    allowed = allowed_texts(alphabet, None, regex)
+    assert_as_every_path_gives(alphabet, allowed, re.compile(regex).fullmatch)
 
 
 @pytest.mark.parametrize(
-    ("words", "pattern", "read"),
+    ("words", "regex", "read"),
     [
         (["A-b", "1.1", "é"], None, "ab|11"),
         (None, r"[A-B]{2} ?\d/\d", "[ab][ab]11"),
@@ -68,9 +68,9 @@ def test_a_pattern(pattern):
         (None, r"[^A]\DB", "[b1][ab]b"),
     ],
 )
-def test_case_and_ignored_signs_count_as_they_do_in_labels(words, pattern, read):
+def test_case_and_ignored_signs_count_as_they_do_in_labels(words, regex, read):
     alphabet = Alphabet("ab1", ignore="-./ ")
-    allowed = allowed_texts(alphabet, words, pattern)
+    allowed = allowed_texts(alphabet, words, regex)
     assert_as_every_path_gives(alphabet, allowed, re.compile(read).fullmatch)
 
 
@@ -101,9 +101,9 @@ def test_right_to_left_words_come_back_as_listed():
     assert reading == (word, pytest.approx(0.64))
 
 
-def read_with_doubt(text, instead, odds, pattern=None, **settings):
+def read_with_doubt(text, instead, odds, regex=None, **settings):
     """A network sees `text`, and `odds` times less likely, the letter that differs in `instead`."""
-    recipe = OcrRecipe(OcrSettings(**settings)).limited_to(None, pattern)
+    recipe = OcrRecipe(OcrSettings(**settings)).limited_to(None, regex)
     letters = recipe.settings.alphabet
     scores = torch.full((1, 25, len(letters) + 1), -30.0)
     scores[0, 1::2, -1] = scores[0, 2 * len(text) :, -1] = 0
@@ -156,7 +156,7 @@ def test_english_words_need_the_setting_and_follow_the_alphabet():
 
 
 @pytest.mark.parametrize(
-    ("words", "pattern", "message"),
+    ("words", "regex", "message"),
     [
         (["a"], "a", "not both"),
         (["é", ""], None, "None of the 1 words"),
@@ -169,9 +169,9 @@ def test_english_words_need_the_setting_and_follow_the_alphabet():
         (None, r"a\d", "Nothing in the model's alphabet matches"),
     ],
 )
-def test_mistakes_are_explained(words, pattern, message):
+def test_mistakes_are_explained(words, regex, message):
     with pytest.raises(ShardlineError, match=message):
-        allowed_texts(Alphabet("ab"), words, pattern)
+        allowed_texts(Alphabet("ab"), words, regex)
 
 
 def test_predict_eval_and_load_take_both(tmp_path):
@@ -183,10 +183,12 @@ def test_predict_eval_and_load_take_both(tmp_path):
     (record,) = cli_json("predict", run, crop, "--words", words)
     assert record == model.predict(crop, words=["open"])
     assert record["text"] == "open" != model.predict(crop)["text"]
-    assert re.fullmatch(r"\d{4}", cli_json("predict", run, crop, "--pattern", r"\d{4}")[0]["text"])
+    assert re.fullmatch(r"\d{4}", cli_json("predict", run, crop, "--regex", r"\d{4}")[0]["text"])
     assert cli_json("eval", run, "--data", data, "--words", words)["word_accuracy"] == 1
-    scores = model.evaluate(Dataset(data), pattern="opens", worst=1)
+    scores = model.evaluate(Dataset(data), regex="opens", worst=1)
     assert (scores["character_error_rate"], scores["worst"][0]["text"]) == (0.25, "opens")
     assert not (run / "evaluations.jsonl").exists()
+    words.write_text("open\r\n", "utf-16")
+    assert model.predict(crop, words=words) == record
     words.write_bytes(b"caf\xe9")
     assert "words.txt is not text" in cli("predict", run, crop, "--words", words, status=1).stderr

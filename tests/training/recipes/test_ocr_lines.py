@@ -73,7 +73,7 @@ def test_it_reads_longer_lines_than_it_has_seen_in_every_way(trained, tmp_path, 
 
 
 def test_padding_gives_a_pattern_no_room(trained):
-    short, long = load(trained).predict([drawn("a"), drawn("a" * 9)], pattern="a{9}")
+    short, long = load(trained).predict([drawn("a"), drawn("a" * 9)], regex="a{9}")
     assert (short, long["text"]) == ({"text": "", "confidence": 0}, "a" * 9)
 
 

@@ -47,7 +47,7 @@ def run(data):
 
 def test_it_learns_from_both_cameras_relative_to_the_state(run):
     assert load(run).recipe.settings.relative_to == "state"
-    policy = Policy(run, play=4)
+    policy = Policy(run, action_steps=4)
     for episode in map(robot, range(100, 104)):
         policy.reset()
         played = [policy.act(seen(episode, step)).action for step in range(4)]
@@ -56,7 +56,7 @@ def test_it_learns_from_both_cameras_relative_to_the_state(run):
 
 def test_a_chunk_is_played_out_before_the_next_is_predicted(run):
     episode, other = robot(0), robot(3)
-    policy, played = Policy(run, play=2), {}
+    policy, played = Policy(run, action_steps=2), {}
     for name, later in [("same", episode), ("other", other)]:
         policy.reset()
         steps = [seen(episode, 0), seen(later, 1), seen(later, 2)]
@@ -73,7 +73,7 @@ def test_the_flow_keeps_two_ways_apart_where_their_mean_is_wrong(tmp_path):
         for way in (-10, 10) * 8
     ]
     fit("policy", write(tmp_path / "d", samples), tmp_path / "r", steps=300, **SMALL)
-    policy, ways = Policy(tmp_path / "r", temperature=1, play=4), []
+    policy, ways = Policy(tmp_path / "r", temperature=1, action_steps=4), []
     for _ in range(40):
         ways.append([policy.act([0.0]).action[0] - 100 for _ in range(4)])
     assert np.median(np.abs(np.abs(ways) - 10)) < 3  # Their mean would be off by 10.
@@ -94,12 +94,12 @@ def test_the_exported_file_and_its_metadata_play_as_predict_does(run, data, tmp_
     session, about = onnx_session(tmp_path / "m.onnx")
     assert about["observations"] == ["top", "wrist", "state[:2]"]
     episode, found = Dataset(data)[0], []
-    for now in range(0, 6, about["play"]):
+    for now in range(0, 6, about["action_steps"]):
         feed = {"state": episode["state"][None, [max(now - 1, 0), now], :2]}
         for name in ("top", "wrist"):
             feed[name] = resized(episode[name][now], *about["frame_size"], "bilinear")[None, None]
         (chunk,) = session.run(None, feed | {"noise": np.zeros((1, 4, 2), "f")})[0]
-        found += chunk[: about["play"]].tolist()
+        found += chunk[: about["action_steps"]].tolist()
     expected = [record["action"] for record in cli_json("predict", run, data)[:6]]
     np.testing.assert_allclose(found, expected, atol=0.01)
 
@@ -113,7 +113,7 @@ def test_chunks_of_classes(tmp_path):
     scores = cli_json("eval", run, "--data", data)
     assert (scores["accuracy"], scores["recall/c"]) == (1, 1)
     assert scores["repeat_accuracy"] == 2 / 10  # Only a chunk's third step is as the one before it.
-    policy = Policy(run, play=4)
+    policy = Policy(run, action_steps=4)
     assert [policy.act([0, 1, 0]).name for _ in range(4)] == ["b", "c", "a", "b"]
     assert cli_json("export", run, "--out", tmp_path / "m.onnx")["outputs"] == ["logits"]
 
@@ -149,7 +149,7 @@ def test_no_camera_or_state_is_left_out_in_silence(data, tmp_path, caplog):
         ({"observations": "state[5:]"}, "is empty"),
         ({"observations": "state[:1],state[1:]"}, "each field once"),
         ({"relative_to": "state"}, "an action's shape"),
-        ({"play": 5}, "more than chunk"),
+        ({"action_steps": 5}, "more than chunk"),
     ],
 )
 def test_wrong_settings_are_named(data, tmp_path, settings, message):

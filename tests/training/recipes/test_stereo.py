@@ -149,7 +149,7 @@ def test_the_reference_has_the_originals_size_schedule_and_objective():
     batch = {"left": views, "right": views, "disparity": truth, "index": torch.tensor([0, -1])}
     total, count = reference.loss(model, CostVolume()(batch))
     assert (total.item(), count) == pytest.approx((1 + 100**0.125 + 16**0.125, 3))
-    assert reference.minimises_sum
+    assert reference.sums_loss
 
 
 @pytest.mark.parametrize("preset", ["quick", "hourglass", "reference"])

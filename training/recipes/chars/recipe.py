@@ -14,17 +14,17 @@ from ....pipeline.dataset import folder_of, view_of
 from ....pipeline.errors import ShardlineError
 from ...abilities import (
     CarriesState,
+    ClassAxis,
     Exports,
-    NamesRows,
+    NamesClasses,
     Predicts,
     PredictsFields,
     PreparesData,
     Presets,
     Reports,
-    RowNames,
 )
 from ...base.holdout import Split
-from ...base.onnx_export import Graph
+from ...base.onnx_export import OnnxGraph
 from ...base.reduction import Score
 from ...base.sampling import choose
 from ...recipe import Recipe
@@ -55,7 +55,7 @@ class CharsSettings(Settings):
     optimizer: _Kind = setting(
         "adamw", "adamw, or sgd at a rate of learning_rate × seq_length × 0.9999^step."
     )
-    sample_length: int = setting(200, "Characters generated for each report.", free=True)
+    sample_length: int = setting(200, "Characters generated for each report.", may_change=True)
     characters: str = setting("", "The characters that the model knows. Set from the data.")
 
     def __post_init__(self) -> None:
@@ -88,7 +88,7 @@ class CharsRecipe(
     Recipe,
     Presets,
     PreparesData,
-    NamesRows,
+    NamesClasses,
     CarriesState,
     Reports,
     Predicts,
@@ -104,7 +104,7 @@ class CharsRecipe(
 
     def __init__(self, settings: CharsSettings) -> None:
         super().__init__(settings)
-        self.first_loss = math.log(max(1, len(settings.characters)))
+        self.initial_smoothed_loss = math.log(max(1, len(settings.characters)))
         self._evaluation_state: torch.Tensor | None = None
 
     @classmethod
@@ -121,7 +121,7 @@ class CharsRecipe(
                 "--vocabulary and the dataset that the model trains on."
             )
 
-    def hold_out(self, data: Dataset, usual: Callable[[Dataset], Split]) -> Split:
+    def holdout(self, data: Dataset, default: Callable[[Dataset], Split]) -> Split:
         """The end of the text, since a corpus may well be one file."""
         windows, settings = self.view(data, True), self.settings
         cut = len(windows) - min(round(len(windows) * settings.holdout), settings.holdout_limit)
@@ -139,10 +139,12 @@ class CharsRecipe(
         s = self.settings
         return CharNetwork(len(s.characters), s.hidden_size, s.embedding, s.dropout)
 
-    def row_names(self, classes: Mapping[str, Sequence[str]]) -> dict[str, RowNames]:
+    def class_axes(self, classes: Mapping[str, Sequence[str]]) -> dict[str, ClassAxis]:
         characters = self.settings.characters
-        rows = dict.fromkeys(["head.weight", "head.bias", "embedding.weight"], RowNames(characters))
-        one_hot = {"lstm.weight_ih_l0": RowNames(characters, axis=1)}
+        rows = dict.fromkeys(
+            ["head.weight", "head.bias", "embedding.weight"], ClassAxis(characters)
+        )
+        one_hot = {"lstm.weight_ih_l0": ClassAxis(characters, axis=1)}
         return rows if self.settings.embedding else rows | one_hot
 
     def optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
@@ -158,7 +160,7 @@ class CharsRecipe(
         total, count, self.carried = self._run(model, batch, self.carried)
         return total, count
 
-    def for_graph(self, batch: Batch) -> Batch:
+    def before_cuda_graph(self, batch: Batch) -> Batch:
         batch, self.carried = self._with_resets(batch, self.carried)
         # Resetting widens these, and one graph should serve every batch.
         return batch | {name: batch[name].long() for name in ("_previous_tokens", "tokens")}
@@ -213,12 +215,12 @@ class CharsRecipe(
         logits, self._evaluation_state = model(batch["_previous_tokens"].long(), state)
         return {"tokens": logits.argmax(dim=2)}
 
-    def export(self, model: nn.Module) -> Graph:
+    def export(self, model: nn.Module) -> OnnxGraph:
         assert isinstance(model, CharNetwork)
         model.is_portable = True
         rows, steps = {0: "batch"}, {0: "batch", 1: "steps"}
         tokens = torch.arange(15).view(3, 5) % len(self.settings.characters)
-        return Graph(
+        return OnnxGraph(
             module=model,
             inputs={"tokens": tokens, "state": model.first_state(3) + 0.1},
             outputs=("logits", "next_state"),

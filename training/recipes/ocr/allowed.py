@@ -1,5 +1,6 @@
 """A word list or a regular expression, as an automaton over an alphabet's classes."""
 
+import json
 import logging
 import math
 import os
@@ -22,9 +23,9 @@ _RARITY = 0.3  # An English word's odds go with its count to this power.
 _log = logging.getLogger(__name__)
 
 
-def allowed_texts(alphabet: Alphabet, words: Words | None, pattern: str | None) -> Automaton | None:
-    if words is not None and pattern is not None:
-        raise SettingError("Give --words or --pattern, not both.")
+def allowed_texts(alphabet: Alphabet, words: Words | None, regex: str | None) -> Automaton | None:
+    if words is not None and regex is not None:
+        raise SettingError("Give --words or --regex, not both.")
     if isinstance(words, str | os.PathLike):
         try:
             return _of_file(alphabet, Path(words).read_bytes())
@@ -34,12 +35,12 @@ def allowed_texts(alphabet: Alphabet, words: Words | None, pattern: str | None) 
             raise ShardlineError(f"{words} is not text in UTF-8: {error}.") from error
     if words is not None:
         return _of_words(alphabet, tuple(words))
-    return None if pattern is None else _of_pattern(alphabet, pattern)
+    return None if regex is None else _of_regex(alphabet, regex)
 
 
 @lru_cache(4)  # A program that reads crops one by one names the same list each time.
 def _of_file(alphabet: Alphabet, content: bytes) -> Automaton:
-    lines = content.decode("utf-8-sig").splitlines()
+    lines = content.decode(json.detect_encoding(content)).splitlines()
     return _of_words(alphabet, tuple(line.partition("\t")[0].strip() for line in lines))
 
 
@@ -85,14 +86,14 @@ def _trie(alphabet: Alphabet, words: Iterable[tuple[list[int], float]]) -> Autom
 
 
 @lru_cache(4)
-def _of_pattern(alphabet: Alphabet, pattern: str) -> Automaton:
+def _of_regex(alphabet: Alphabet, regex: str) -> Automaton:
     from greenery.parse import NoMatch, parse
 
     try:
-        machine = parse(_as_greenery_spells(pattern, alphabet.case_sensitive)).to_fsm().reduce()
+        machine = parse(_as_greenery_spells(regex, alphabet.case_sensitive)).to_fsm().reduce()
     except (NoMatch, ValueError, IndexError) as error:
         raise SettingError(
-            f"The pattern {pattern} cannot be read. It may have characters, ., \\d, \\w, \\s, "
+            f"The regex {regex} cannot be read. It may have characters, ., \\d, \\w, \\s, "
             "[a-z], [^a-z], (a|b), ?, *, + and {2,4}. Put \\ before a sign that stands for itself."
         ) from error
     live = [machine.initial, *filter(machine.islive, machine.states - {machine.initial})]
@@ -118,15 +119,15 @@ def _of_pattern(alphabet: Alphabet, pattern: str) -> Automaton:
             finals |= {source} if live[state] in machine.finals else set()
     onward = {source: {target for _, target in letters[source]} | skips[source] for source in skips}
     if finals.isdisjoint(_reachable(0, onward)):
-        raise SettingError(f"Nothing in the model's alphabet matches the pattern {pattern}.")
+        raise SettingError(f"Nothing in the model's alphabet matches the regex {regex}.")
     return Automaton(sorted(edges), dict.fromkeys(finals, 0.0), alphabet.blank)
 
 
-def _as_greenery_spells(pattern: str, case_sensitive: bool) -> str:
+def _as_greenery_spells(regex: str, case_sensitive: bool) -> str:
     """It matches whole texts, so has no ^ or $, and refuses most escapes that are not needed."""
     if not case_sensitive:  # As labels are, but \D is not \d.
-        pattern = re.sub(r"(\\.)|(.)", lambda match: match[1] or match[2].lower(), pattern)
-    escaped = re.sub(r"\\([ -/:-@\[-`{-~])", lambda match: f"\\x{ord(match[1]):02x}", pattern)
+        regex = re.sub(r"(\\.)|(.)", lambda match: match[1] or match[2].lower(), regex)
+    escaped = re.sub(r"\\([ -/:-@\[-`{-~])", lambda match: f"\\x{ord(match[1]):02x}", regex)
     return escaped.removeprefix("^").removesuffix("$")
 
 

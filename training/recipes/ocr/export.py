@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from ....pipeline.transforms import Normalize
-from ...abilities import Graph
+from ...abilities import OnnxGraph
 
 _SCALE = (
     "Scale an RGB crop bicubically, with antialiasing, to `height`, and to its width in "
@@ -20,13 +20,13 @@ _TRACED_WIDTH = 101
 
 def reader_graph(
     model: nn.Module, normalize: Normalize, size: tuple[int, int | None], alphabet: str
-) -> Graph:
+) -> OnnxGraph:
     """Without a width in `size`, the graph takes any."""
     height, width = size
     shape = (2, height, width or _TRACED_WIDTH, 3)
     images = torch.from_numpy(np.random.default_rng(0).integers(0, 256, shape, np.uint8))
     across = [{}, {}] if width else [{2: "width"}, {1: "steps"}]
-    return Graph(
+    return OnnxGraph(
         module=_FromPixels(model, normalize),
         inputs={"image": images},
         outputs=("log_probabilities",),

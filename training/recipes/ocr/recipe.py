@@ -22,15 +22,15 @@ from ....pipeline.dataset import folder_of
 from ....pipeline.errors import ShardlineError
 from ....pipeline.transforms import ColorJitter, Fit, Normalize, PadBatch, RandomAffine
 from ...abilities import (
+    ClassAxis,
     Exports,
-    Graph,
     LimitsTexts,
-    NamesRows,
-    PredictsPictures,
+    NamesClasses,
+    OnnxGraph,
+    PredictsImages,
     PreparesData,
     Presets,
     Reports,
-    RowNames,
     Words,
 )
 from ...base.optimizers import CentredRmsProp, Muon
@@ -63,7 +63,7 @@ _log = logging.getLogger(__name__)
 
 
 class OcrRecipe(
-    Recipe, Presets, PreparesData, NamesRows, Reports, PredictsPictures, LimitsTexts, Exports
+    Recipe, Presets, PreparesData, NamesClasses, Reports, PredictsImages, LimitsTexts, Exports
 ):
     Settings = OcrSettings
     settings: OcrSettings
@@ -179,13 +179,13 @@ class OcrRecipe(
         if "text" in batch and not asks_for(self.settings, "ctc"):
             output = self._output(model, batch)
             return self._ctc(output, self._alphabet.targets(batch["text"]), batch)
-        batch = self.for_graph(batch) if "text" in batch else batch
+        batch = self.before_cuda_graph(batch) if "text" in batch else batch
         output, blank = self._output(model, batch), self._alphabet.blank
         labels = batch["labels"].to(output.device, non_blocking=True)
         is_kept = labels[:, 0] != blank
         return torch.where(is_kept, ctc_losses(output, labels, blank), 0).sum(), is_kept.sum()
 
-    def for_graph(self, batch: Batch) -> Batch:
+    def before_cuda_graph(self, batch: Batch) -> Batch:
         labels = self._alphabet.targets(batch["text"])
         steps = line_steps(batch["image"].shape[3]) if self._is_lines else self._steps
         rows = labels.padded(self._learnable(labels, batch), steps, self._alphabet.blank)
@@ -222,16 +222,16 @@ class OcrRecipe(
     def predict_batch(self, model: nn.Module, batch: Batch) -> list[dict[str, Any]]:
         return [each._asdict() for each in self._read(model, batch, self._output(model, batch))]
 
-    def limited_to(self, words: Words | None, pattern: str | None) -> Self:
+    def limited_to(self, words: Words | None, regex: str | None) -> Self:
         limited = copy(self)
-        limited._allowed = allowed_texts(self._alphabet, words, pattern)  # noqa: SLF001
+        limited._allowed = allowed_texts(self._alphabet, words, regex)  # noqa: SLF001
         return limited
 
-    def row_names(self, classes: Mapping[str, Sequence[str]]) -> dict[str, RowNames]:
-        rows = RowNames([*self.settings.alphabet, "blank"])
+    def class_axes(self, classes: Mapping[str, Sequence[str]]) -> dict[str, ClassAxis]:
+        rows = ClassAxis([*self.settings.alphabet, "blank"])
         return {"classify.weight": rows, "classify.bias": rows}
 
-    def export(self, model: nn.Module) -> Graph:
+    def export(self, model: nn.Module) -> OnnxGraph:
         return reader_graph(model, self._normalize, self._size, self.settings.alphabet)
 
     def _output(self, model: nn.Module, batch: Batch) -> torch.Tensor:

@@ -27,12 +27,12 @@ class OcrSettings(Settings):
     optimizer: _Optimizer = setting("adamw", "Choose adamw, muon or rmsprop (centred).")
     schedule: _Schedule = setting("linear", "The learning rate's decay: linear or cosine.")
     augment: bool = setting(False, "Distort and recolour crops as they are loaded.")
-    turn_tall: bool = setting(False, "Also read tall crops turned both ways.", free=True)
+    turn_tall: bool = setting(False, "Also read tall crops turned both ways.", may_change=True)
     word_odds: float = setting(
         1.0,
         "Prefer an English word to a reading that is up to this many times likelier; 1 for never.",
         minimum=1,
-        free=True,
+        may_change=True,
     )
 
     def __post_init__(self) -> None:

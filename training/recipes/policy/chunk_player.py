@@ -22,10 +22,10 @@ class ChunkPlayer(Player):
         self, network: ChunkNetwork, inputs: Mapping[str, Input], options: PlayOptions
     ) -> None:
         self._network, self._inputs, settings = network, inputs, network.settings
-        self._play = settings.played if options.play is None else options.play
-        if not 1 <= self._play <= settings.chunk or options.context is not None:
+        self._played = settings.played if options.action_steps is None else options.action_steps
+        if not 1 <= self._played <= settings.chunk or options.context is not None:
             raise ShardlineError(
-                f"This policy takes play from 1 to {settings.chunk}, and no context."
+                f"This policy takes action_steps from 1 to {settings.chunk}, and no context."
             )
         self._temperature = options.temperature
         self._generator = torch.Generator().manual_seed(options.seed)
@@ -45,7 +45,7 @@ class ChunkPlayer(Player):
         for name, seen in self._seen.items():  # The first step repeats, as in training.
             seen.extend([fitted[name]] * (1 if seen else seen.maxlen or 1))
         if not self._planned:
-            self._planned.extend(self._chunk()[: self._play])
+            self._planned.extend(self._chunk()[: self._played])
         output = self._planned.popleft()
         action: Any = output.numpy()
         if settings.action_names:

@@ -11,7 +11,7 @@ from ....pipeline.base.batch import Batch, Transform
 from ....pipeline.dataset import folder_of
 from ....pipeline.errors import ShardlineError
 from ....pipeline.transforms import RandomCrop, Resize
-from ...abilities import Graph, RowNames
+from ...abilities import ClassAxis, OnnxGraph
 from ...base.reduction import Score
 from ...settings import SettingError
 from .chunk_inputs import input_settings, inputs_of, packed_shape, parts_of, some_windows
@@ -27,7 +27,7 @@ _PREPROCESSING = (
     "to `frame_size`. Of a field, give the part that `observations` names. For `noise`, zeros give "
     "a typical chunk, and a standard normal draw a sample."
 )
-_DECODING = "Play the first `play` steps, and predict again. Logits are those of `action_names`."
+_DECODING = "Play the first `action_steps`, and predict again. Logits are of `action_names`."
 
 
 class Chunks(Form):
@@ -82,10 +82,10 @@ class Chunks(Form):
             batch = some_windows(data, 32, self._cameras, transforms=self.transforms(False))
             model.standardise(parts_of(self._inputs, batch))
 
-    def row_names(self) -> dict[str, RowNames]:
+    def class_axes(self) -> dict[str, ClassAxis]:
         """`--init` keeps the statistics of those dimensions that the new data has too."""
         axes = self.settings.action_columns
-        return dict.fromkeys(["action_mean", "action_std"], RowNames(axes, axis=1)) if axes else {}
+        return dict.fromkeys(["action_mean", "action_std"], ClassAxis(axes, axis=1)) if axes else {}
 
     def loss(self, model: nn.Module, batch: Batch) -> Score:
         """Steps past an episode's end do not count: they would teach the policy to stop short."""
@@ -106,7 +106,7 @@ class Chunks(Form):
     def player(self, model: ChunkNetwork, options: PlayOptions) -> ChunkPlayer:
         return ChunkPlayer(model, self._inputs, options)
 
-    def export(self, model: ChunkNetwork) -> Graph:
+    def export(self, model: ChunkNetwork) -> OnnxGraph:
         settings, inputs, generator = self.settings, {}, torch.Generator().manual_seed(0)
         for name, each in self._inputs.items():
             shape = (*settings.frame_size, each.shape[2]) if each.is_camera else each.shape
@@ -115,7 +115,7 @@ class Chunks(Form):
         if not settings.action_names:
             inputs["noise"] = torch.randn(2, *model.action_mean.shape, generator=generator)
         output = "logits" if settings.action_names else "actions"
-        return Graph(
+        return OnnxGraph(
             module=_Exported(model),
             inputs=inputs,
             outputs=(output,),
@@ -128,7 +128,7 @@ class Chunks(Form):
                     n: [x or None for x in v.packed] for n, v in self._inputs.items()
                 },
                 "frame_size": settings.frame_size or None,
-                "play": settings.played,
+                "action_steps": settings.played,
                 "action_names": settings.action_names,
                 "action_columns": settings.action_columns,
             },

@@ -12,7 +12,7 @@ from torch import nn
 from ....pipeline import Dataset
 from ....pipeline.base.batch import Batch, Transform
 from ....pipeline.errors import ShardlineError
-from ...abilities import Graph, RowNames
+from ...abilities import ClassAxis, OnnxGraph
 from ...base.reduction import Score
 from .observations import Observed
 from .settings import PolicySettings
@@ -31,7 +31,7 @@ class PlayOptions:
     seed: int = 0
     context: int | None = None
     backbone: str = ""
-    play: int | None = None
+    action_steps: int | None = None
 
     def __post_init__(self) -> None:
         if not self.temperature >= 0:
@@ -83,7 +83,7 @@ class Form(ABC):
     @abstractmethod
     def calibrate(self, model: Any, data: Dataset) -> None: ...
 
-    def row_names(self) -> dict[str, RowNames]:
+    def class_axes(self) -> dict[str, ClassAxis]:
         return {}
 
     @abstractmethod
@@ -100,7 +100,7 @@ class Form(ABC):
     def player(self, model: Any, options: PlayOptions) -> Player: ...
 
     @abstractmethod
-    def export(self, model: Any) -> Graph: ...
+    def export(self, model: Any) -> OnnxGraph: ...
 
     def named(self, observed: Observed | Mapping[str, Observed]) -> Mapping[str, Observed]:
         """A policy that sees one field also takes that field's value alone."""

@@ -13,15 +13,15 @@ from ....pipeline.dataset import view_of
 from ....pipeline.errors import ShardlineError
 from ...abilities import (
     Calibrates,
+    ClassAxis,
     Exports,
-    Graph,
-    NamesRows,
+    NamesClasses,
+    OnnxGraph,
     Predicts,
     PredictsFields,
     PreparesData,
     Presets,
     Reports,
-    RowNames,
 )
 from ...base.holdout import Split
 from ...base.optimizers import Muon
@@ -40,7 +40,15 @@ _SHOWN_STEPS = 8
 
 
 class PolicyRecipe(
-    Recipe, Presets, PreparesData, Calibrates, NamesRows, Reports, Predicts, PredictsFields, Exports
+    Recipe,
+    Presets,
+    PreparesData,
+    Calibrates,
+    NamesClasses,
+    Reports,
+    Predicts,
+    PredictsFields,
+    Exports,
 ):
     Settings = PolicySettings
     settings: PolicySettings
@@ -68,9 +76,9 @@ class PolicyRecipe(
         check_actions(self.settings, data)
         self.form.check_data(data)
 
-    def hold_out(self, data: Dataset, usual: Callable[[Dataset], Split]) -> Split:
+    def holdout(self, data: Dataset, default: Callable[[Dataset], Split]) -> Split:
         """Whole episodes, since neighbouring windows are nearly the same; and at least one."""
-        train, val = usual(data)
+        train, val = default(data)
         if val is None and self.settings.holdout and len(data) > 1:
             return data.take(range(len(data) - 1)), data.take([-1])
         return train, val
@@ -88,8 +96,8 @@ class PolicyRecipe(
         if self.settings.standardise:
             self.form.calibrate(model, data)
 
-    def row_names(self, classes: Mapping[str, Sequence[str]]) -> dict[str, RowNames]:
-        return self.form.row_names()
+    def class_axes(self, classes: Mapping[str, Sequence[str]]) -> dict[str, ClassAxis]:
+        return self.form.class_axes()
 
     def optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
         rate, decay = self.settings.learning_rate, self.settings.weight_decay
@@ -109,7 +117,7 @@ class PolicyRecipe(
         loss, outputs, targets, repeats = self.form.judge(model, batch)
         return {"loss": loss} | action_scores(self.settings, outputs, targets, repeats)
 
-    def example(self, model: nn.Module, batch: Batch) -> str:
+    def example_text(self, model: nn.Module, batch: Batch) -> str:
         settings, (_, outputs, targets, _) = self.settings, self.form.judge(model, batch)
         outputs = outputs.argmax(dim=1) if settings.action_names else outputs
         shown = range(0, len(targets), max(1, len(targets) // _SHOWN_STEPS))[:_SHOWN_STEPS]
@@ -128,5 +136,5 @@ class PolicyRecipe(
         outputs = self.form.outputs(model, batch)
         return {"actions": outputs.argmax(dim=2) if self.settings.action_names else outputs}
 
-    def export(self, model: nn.Module) -> Graph:
+    def export(self, model: nn.Module) -> OnnxGraph:
         return self.form.export(model)

@@ -47,8 +47,10 @@ class PolicySettings(Settings):
     holdout = 0.1
 
     chunk: int = setting(0, "Actions to predict at once; 0 predicts one, with a transformer.")
-    play: int = setting(
-        0, "Actions of a chunk to play before predicting again; 0 for a quarter of it.", free=True
+    action_steps: int = setting(
+        0,
+        "Actions of a chunk to play before predicting again; 0 for a quarter of it.",
+        may_change=True,
     )
     observations: tuple[str, ...] = setting(
         (), "With chunks: the fields that the policy sees, such as frames,state[:2]."
@@ -91,8 +93,8 @@ class PolicySettings(Settings):
         super().__post_init__()
         if self.width % self.heads or len(self.frame_size) not in (0, 2):
             raise SettingError("heads must divide width, and frame_size is a height and a width.")
-        if self.play > self.chunk:
-            raise SettingError(f"play cannot be more than chunk, which is {self.chunk}.")
+        if self.action_steps > self.chunk:
+            raise SettingError(f"action_steps cannot be more than chunk, which is {self.chunk}.")
         if self.chunk and self.previous_actions:
             raise SettingError("previous_actions is only for chunk=0.")
         if not self.chunk and (self.observations or self.relative_to):
@@ -100,7 +102,7 @@ class PolicySettings(Settings):
 
     @property
     def played(self) -> int:
-        return self.play or max(1, self.chunk // 4)
+        return self.action_steps or max(1, self.chunk // 4)
 
     def steps_seen(self, is_camera: bool) -> int:
         return self.camera_window if is_camera else self.window

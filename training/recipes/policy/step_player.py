@@ -30,8 +30,8 @@ class StepPlayer(Player):
         window = self._settings.window
         if options.context is not None and not 1 <= options.context <= window:
             raise ShardlineError(f"context is from 1 to {window}.")
-        if options.play is not None:
-            raise ShardlineError("play is for a policy that predicts chunks.")
+        if options.action_steps is not None:
+            raise ShardlineError("action_steps is for a policy that predicts chunks.")
         self._device = network.positions.device
         self._generator = torch.Generator().manual_seed(options.seed)
         self._tokens: deque[torch.Tensor] = deque(maxlen=options.context or window)

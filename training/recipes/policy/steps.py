@@ -17,7 +17,7 @@ from ....pipeline.dataset import folder_of, view_of
 from ....pipeline.domains.backbones.extractor import Extractor
 from ....pipeline.errors import ShardlineError
 from ....pipeline.transforms import Resize
-from ...abilities import Graph, RowNames
+from ...abilities import ClassAxis, OnnxGraph
 from ...base.reduction import Score
 from .actions import IGNORED
 from .form import Form, Judged, PlayOptions, real_rows
@@ -96,14 +96,14 @@ class Steps(Form):
         real = batch["mask"]
         model.standardise(batch[self.settings.inputs][real], batch["actions"][real])
 
-    def row_names(self) -> dict[str, RowNames]:
+    def class_axes(self) -> dict[str, ClassAxis]:
         head = ["head.weight", "head.bias"]
         if names := self.settings.action_names:
-            return dict.fromkeys([*head, "actions.weight"], RowNames(names))
+            return dict.fromkeys([*head, "actions.weight"], ClassAxis(names))
         if not (axes := self.settings.action_columns):
             return {}
-        rows = dict.fromkeys([*head, "action_mean", "action_std"], RowNames(axes))
-        return rows | {"actions.weight": RowNames(axes, axis=1)}
+        rows = dict.fromkeys([*head, "action_mean", "action_std"], ClassAxis(axes))
+        return rows | {"actions.weight": ClassAxis(axes, axis=1)}
 
     def transforms(self, training: bool) -> list[Transform]:
         if not self._resizes:
@@ -126,7 +126,7 @@ class Steps(Form):
     def player(self, model: StepNetwork, options: PlayOptions) -> StepPlayer:
         return StepPlayer(model, options)
 
-    def export(self, model: StepNetwork) -> Graph:
+    def export(self, model: StepNetwork) -> OnnxGraph:
         settings, size = self.settings, (2, self.settings.window)
         shape, names = (*size, *model.input_mean.shape), settings.action_names
         noise = torch.rand(shape, generator=torch.Generator().manual_seed(0))
@@ -137,7 +137,7 @@ class Steps(Form):
             inputs["previous_actions"] = torch.zeros((*size, *settings.action_shape), dtype=kind)
             inputs["is_first"] = torch.eye(*size, dtype=torch.bool)
         output = "logits" if names else "actions"
-        return Graph(
+        return OnnxGraph(
             module=model,
             inputs=inputs,
             outputs=(output,),

@@ -5,7 +5,7 @@ from torch import nn
 
 from ....pipeline.transforms import CostVolume
 from ....pipeline.transforms.cost_volume import costs_in_torch
-from ...base.onnx_export import Graph
+from ...base.onnx_export import OnnxGraph
 
 
 class _FromImages(nn.Module):
@@ -17,10 +17,10 @@ class _FromImages(nn.Module):
         return _trimmed(self.network(*costs_in_torch(left, right))[0], left)
 
 
-def stereo_graph(network: nn.Module) -> Graph:
+def stereo_graph(network: nn.Module) -> OnnxGraph:
     scene = torch.randint(256, (1, 70, 170, 3), generator=torch.Generator().manual_seed(0)).byte()
     axes = {0: "batch", 1: "height", 2: "width"}
-    return Graph(
+    return OnnxGraph(
         module=_FromImages(network),
         inputs={"left": scene[:, :, :150].clone(), "right": scene[:, :, 20:].clone()},
         outputs=("disparity",),

@@ -20,14 +20,14 @@ from ....pipeline.transforms import CostVolume, MirrorSwap, StereoCrop, StereoJi
 from ...abilities import (
     Calibrates,
     Exports,
-    MinimisesSum,
     Predicts,
     PredictsFields,
     PreparesData,
     Presets,
     Pretrains,
+    SumsLoss,
 )
-from ...base.onnx_export import Graph
+from ...base.onnx_export import OnnxGraph
 from ...base.optimizers import Muon
 from ...base.pictures import is_path
 from ...base.reduction import Score
@@ -55,7 +55,7 @@ class StereoRecipe(
     PreparesData,
     Calibrates,
     Pretrains,
-    MinimisesSum,
+    SumsLoss,
     Predicts,
     PredictsFields,
     Exports,
@@ -68,7 +68,7 @@ class StereoRecipe(
 
     def __init__(self, settings: StereoSettings) -> None:
         super().__init__(settings)
-        self._is_fdscs = self.minimises_sum = settings.network == "fdscs"
+        self._is_fdscs = self.sums_loss = settings.network == "fdscs"
 
     def check_data(self, data: Dataset) -> None:
         left, right, disparity = map(data.fields.get, ("left", "right", "disparity"))
@@ -195,7 +195,7 @@ class StereoRecipe(
         pairs = zip(batch["left"], batch["right"], strict=True)
         return {"disparity": [estimate(model, *views)[0] for views in pairs]}
 
-    def export(self, model: nn.Module) -> Graph:
+    def export(self, model: nn.Module) -> OnnxGraph:
         return stereo_graph(model)
 
 
