@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Protocol
@@ -18,6 +19,7 @@ from .plan import Plan
 
 _DOWNLOADS = 8  # At once.
 _STRETCHES = 4  # Ahead, at most.
+_MOVES_IN_USE = 3  # The loads that started at the last few positions may still be running.
 _PROBES = 256  # Positions that are looked at, to find the shards of a stretch.
 _BYTES_AHEAD = 128 << 20
 _REQUESTS_AHEAD = 512
@@ -98,11 +100,12 @@ class ShardDownloads:
         rank, world_size, at_once = plan.rank, plan.world_size, needs.at_once
         self._stretch, self._stretches = needs.stretch, _STRETCHES
         self._has_data, self._check = needs.has_data, needs.check
+        self._room: int | None = None  # In shards, if the cache cannot hold them all.
         if needs.has_data and store.remote_size > store.cache.limit:
             what = f"Reading {store.folder} in this order, {at_once} whole shards at a time,"
             store.cache.require(at_once * store.largest_shard, what)
             store.max_mapped = min(MAX_MAPPED_SHARDS, max(store.max_mapped, at_once))
-            room = store.cache.limit // store.largest_shard
+            self._room = room = store.cache.limit // store.largest_shard
             self._stretches = max(0, min(_STRETCHES, (room - store.max_mapped) // at_once))
         self._probes = rank + world_size * np.arange(
             max(1, min(_PROBES, self._stretch // 4 // world_size))
@@ -110,6 +113,7 @@ class ShardDownloads:
         self._world_size = world_size
         self._position: int | None = None
         self._asked: set[int] = set()
+        self._recent: deque[list[int]] = deque(maxlen=_MOVES_IN_USE)
         self._lock = threading.Lock()
         self._stop = Stop()
         self._threads = ThreadPoolExecutor(_DOWNLOADS, "shardline-download", self._stop.adopt)
@@ -121,7 +125,12 @@ class ShardDownloads:
         return Fetcher(self._store, "shards", self._check)
 
     def _move_to(self, position: int) -> None:
-        self._position, needed = position, self._needed(position)
+        self._position, needed = position, self._needed(position, self._stretches)
+        if self._room is not None:  # Fetch nothing early in place of a shard that is in use.
+            self._recent.append(self._needed(position, 0))
+            in_use = set().union(*self._recent)
+            later = [number for number in needed if number not in in_use]
+            needed = [*self._recent[-1], *in_use, *later[: max(0, self._room - len(in_use))]]
         for number in self._asked.intersection(needed):  # Or the next downloads may evict it.
             self._store.keep_cached(number)
         for number in needed:
@@ -129,12 +138,13 @@ class ShardDownloads:
                 self._asked.add(number)
                 self._threads.submit(self._store.download, number, self._has_data)
 
-    def _needed(self, position: int) -> list[int]:
-        """The shards of this stretch and of those ahead, soonest first."""
-        ahead = np.arange(self._stretches + 1) * self._stretch // self._world_size
+    def _needed(self, position: int, stretches: int) -> list[int]:
+        """The remote shards of this stretch and of so many ahead, soonest first."""
+        ahead = np.arange(stretches + 1) * self._stretch // self._world_size
         positions = (position + ahead[:, None] * self._world_size + self._probes).ravel()
         samples = self._order.samples(self._epoch, positions[positions < self._order.size])
-        return list(dict.fromkeys(self._view.shards(samples).tolist()))
+        shards = self._view.shards(samples)
+        return list(dict.fromkeys(shards[self._store.is_remote[shards]].tolist()))
 
     def close(self) -> None:
         with self._lock:

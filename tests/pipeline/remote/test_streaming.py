@@ -9,6 +9,7 @@ import time
 import traceback
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ import torch
 from shardline.pipeline import Dataset, Loader, ShardlineError
 from shardline.pipeline.dataset import view_of
 from shardline.pipeline.loader import plan_of
+from shardline.pipeline.loading.downloads import start_downloads
 from shardline.pipeline.remote import retries, services
 from shardline.pipeline.remote.urls import Url
 from shardline.training.base.holdout import holdout_in_few_shards
@@ -244,6 +246,19 @@ def test_local_data_mixes_with_more_remote_data_than_the_cache_holds(url, web, p
     parts = [Dataset(url, cache_size=quarter(packed)), Dataset(packed).take(range(40))]
     assert len(numbers(Loader(Dataset.mix(parts, weights), 8))) == SHARDS * EACH + 40
     assert sum(web.downloads().values()) <= SHARDS * 1.3
+
+
+def test_no_shard_is_fetched_early_in_place_of_one_that_is_in_use(url, packed, monkeypatch):
+    parts = [Dataset(url, cache_size=quarter(packed)), Dataset(packed).take(range(40))]
+    plan = plan_of(Loader(Dataset.mix(parts, [9, 1]), 8))
+    monkeypatch.setattr(plan.view.store, "download", lambda *_: None)
+    shards = plan.view.shards(plan.order.samples(0, np.arange(len(plan.view))))
+    with closing(start_downloads(plan, 0, plan.starts(), check=False)) as downloads:
+        for start in plan.starts():
+            downloads.advance(range(start, start + 1))
+            unfinished = set(shards[max(0, start - 8) :].tolist()) & set(range(SHARDS))
+            assert len(downloads._asked & unfinished) <= SHARDS // 4
+    assert len(downloads._asked) == SHARDS
 
 
 def test_a_holdout_of_remote_data_is_in_few_shards_and_nowhere_in_the_rest(url):
