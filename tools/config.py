@@ -16,6 +16,8 @@ import click
 
 from ..pipeline.base.limits import MAX_SETTINGS
 from ..pipeline.base.toml_files import load_toml
+from ..pipeline.errors import check_version
+from ..training.lineage.repeating import CONFIG_VERSION
 from .common import PATH
 
 _TABLES = ("settings", "user")
@@ -34,6 +36,7 @@ def _read(context: click.Context, _option: object, path: Path | None) -> dict[st
         values = load_toml(text)
     except ValueError as error:
         raise click.BadParameter(f"{path} is not TOML: {error}.") from error
+    check_version(values.pop("version", 1), CONFIG_VERSION, path)
     tables = {name: values.pop(name, {}) for name in _TABLES}
     if not all(isinstance(table, dict) for table in tables.values()):
         raise click.BadParameter(f"in {path}, settings and user are tables, as [settings].")

@@ -115,6 +115,11 @@ def test_newer_generator_settings_ask_for_an_upgrade(expected_0_2):
     assert re.search(UPGRADE, cli("pack", "synth-words", *options, status=1).stderr)
 
 
+def test_a_newer_config_file_asks_for_an_upgrade(expected_0_2):
+    make_newer(path := "settings/lines-run.toml")
+    assert re.search(UPGRADE, cli("train", "ocr", "--config", path, status=1).stderr)
+
+
 @needs("optuna", "sweep")
 def test_a_newer_sweep_asks_for_an_upgrade(expected_0_2):
     make_newer("sweep/journal.log")
@@ -124,10 +129,13 @@ def test_a_newer_sweep_asks_for_an_upgrade(expected_0_2):
 
 @needs("s3fs", "s3")
 @needs("moto", "dev")
-def test_a_newer_claim_on_a_bucket_asks_for_an_upgrade(expected_0_2, bucket, monkeypatch):
-    """On a machine that has worked on the run."""
+@pytest.mark.parametrize("has_worked_here", [True, False])
+def test_a_newer_claim_on_a_bucket_asks_for_an_upgrade(
+    expected_0_2, bucket, monkeypatch, has_worked_here
+):
     monkeypatch.setenv("SHARDLINE_RUNS", "here")
-    shutil.copytree("bucket", working_folder(Url(bucket)))
+    if has_worked_here:
+        shutil.copytree("bucket", working_folder(Url(bucket)))
     make_newer("bucket/launch.json")
     upload("bucket", bucket)
     options = ["--data", "corpus-webdataset", "--steps", 6, "--device", "cpu"]

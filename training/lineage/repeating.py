@@ -10,6 +10,8 @@ from ...pipeline.errors import ShardlineError
 from ..runs.folder import RunFolder
 from .records import reading
 
+CONFIG_VERSION = 1
+
 _log = logging.getLogger(__name__)
 
 
@@ -22,6 +24,7 @@ def config_of(run: RunFolder) -> dict[str, Any]:
         data, execution, init = record["data"], record["execution"], record.get("init") or {}
         datasets = record["feeds"][-1]["datasets"] if record.get("feeds") else [data]
         config = {
+            "version": CONFIG_VERSION,
             "recipe": record["recipe"],
             "preset": record["preset"],
             "data": [each["path"] for each in datasets],

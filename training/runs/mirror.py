@@ -112,7 +112,7 @@ class Mirror:
                 f"{self._url} holds no run, but its working folder does. Delete {run.path} to "
                 "start afresh, or copy it to that URL to go on."
             )
-        if run.record_path.exists() and self._is_ours():
+        if self._is_ours() and run.record_path.exists():
             self._download(x for x in self._listed(_CHECKPOINTS) if not x.exists())
             self._note_as_sent(self._local(_CHECKPOINTS, _VIEWS))
             self._upload()
