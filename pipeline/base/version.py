@@ -1,3 +1,3 @@
 """The release's number. It is here, so that a checkout which is not installed knows it too."""
 
-RELEASE = "0.1.0"
+RELEASE = "0.2.0"
