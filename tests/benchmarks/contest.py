@@ -24,16 +24,17 @@ def contest(workload, contestants, rounds):
     with _runners() as runners:
         for name, contestant in contestants.items():
             print(f"Preparing {name} ({workload.storage})", file=sys.stderr)
-            counts = worker_counts(workload.threads) if is_peer(name) else [workload.threads]
-            runners.append(_fastest(name, contestant, workload, counts))
+            runners.append(_fastest(name, contestant, workload))
         _take_turns(runners, rounds)
         for runner in _working(runners):
             runner.measure_memory()
     return [runner.result() for runner in runners]
 
 
-def _fastest(name, contestant, workload, counts):
-    """The contestant, ready, with the best of these numbers of workers."""
+def _fastest(name, contestant, workload):
+    """The contestant, ready. A peer has the best of several numbers of workers."""
+    counts = worker_counts(workload.threads) if is_peer(name) else [workload.threads]
+    counts = sorted({min(n, getattr(contestant, "most_workers", n)) for n in counts}, reverse=True)
     with _runners() as tried:
         for count in counts:
             work = replace(workload, threads=count)

@@ -15,6 +15,7 @@ from filelock import FileLock
 from PIL import Image
 
 from shardline.pipeline import Writer
+from shardline.pipeline.base.units import usable_cores
 from shardline.pipeline.codecs.images import JPEG_QUALITY, fit_image
 
 from .workload import MEAN, PHOTO_CROP, SIZE, STD
@@ -35,11 +36,6 @@ class _Numbered:
 
 
 def ffcv(work):
-    import numba
-
-    os.environ["NUMBA_NUM_THREADS"] = str(work.threads)  # Or it refuses more threads than cores.
-    numba.config.reload_config()
-
     from ffcv.fields import IntField, RGBImageField, decoders
     from ffcv.loader import Loader, OrderOption
     from ffcv.transforms import NormalizeImage, RandomHorizontalFlip, ToTensor, ToTorchImage
@@ -69,6 +65,9 @@ def ffcv(work):
         },
     )
     return loader.__iter__
+
+
+ffcv.most_workers = usable_cores()  # It refuses more.
 
 
 def bare_tars(work, name):
