@@ -1,4 +1,7 @@
-"""One GET request, on a background thread that all of a process's requests share."""
+"""One GET request, on a background thread that all of a process's requests share.
+
+It uses aiohttp directly: s3fs takes nine times the CPU, and obstore hangs in a forked process.
+"""
 
 import asyncio
 import os

@@ -25,7 +25,7 @@ _FLAT, _CUBE = (1, 3, 3), (3, 3, 3)
 class GuidedNetwork(nn.Module):
     """A 3D U-Net at quarter resolution, gated by the left view and by how well each place matches.
 
-    It treats all disparities alike, so it can train on a window of 96 pixels and still predict all
+    It treats all disparities alike, so it can train on a range of 96 pixels and still predict all
     256. Disparity is the volume's outermost axis, where a gate's gradient sums quickly.
     """
 
@@ -108,7 +108,7 @@ def _through(convolution: nn.Module, x: torch.Tensor) -> torch.Tensor:
 
 
 def _with_prior(log_shares: torch.Tensor) -> torch.Tensor:
-    """Disparities beyond a training window around the pair's mean need a clearer match.
+    """Disparities beyond the training range around the pair's mean need a clearer match.
 
     Training never sets them against the others, so in a blank area they could win by chance.
     """
