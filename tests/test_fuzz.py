@@ -245,7 +245,7 @@ def test_the_patterns_of_ocr():
         """It is typed, and so is short. Compiling one of hundreds of signs takes very long."""
         allowed_texts(Alphabet("ab01"), None, pattern[:16].decode("latin-1"))
 
-    assert fuzz(rb"(a|b)?[0-1]\d+", read, 20, "pattern", SettingError)
+    assert fuzz(rb"(a|b)?[0-1]\d+", read, 20, "regex", SettingError)
 
 
 @pytest.mark.parametrize(
